@@ -1,0 +1,69 @@
+"""One cause of failure, with all that a report shows of it."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
+
+from titofuzz.data.case import Case
+
+Severity: TypeAlias = Literal["note", "warning", "error"]
+Tier: TypeAlias = Literal["plain", "wire", "hostile"]
+Layer: TypeAlias = Literal["template", "tokenizer", "config", "library", "your-code"]
+Use: TypeAlias = Literal["rl", "sft", "serving"]
+
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+TIERS: tuple[Tier, ...] = get_args(Tier)
+USES: tuple[Use, ...] = get_args(Use)
+
+
+def at_least(severity: Severity, level: Severity) -> bool:
+    return SEVERITIES.index(severity) >= SEVERITIES.index(level)
+
+
+@dataclass(frozen=True)
+class Blame:
+    layer: Layer
+    line: int | None = None
+    source: str | None = None
+    """The text of that line."""
+    reason: str | None = None
+    """What the line did, such as "this condition went the other way"."""
+    template: str | None = None
+    """Which of a model's named templates the line is in."""
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A window on a token sequence, around the place that matters."""
+
+    label: str
+    ids: list[int]
+    tokens: list[str]
+    start: int = 0
+    """Where the window starts in the whole sequence."""
+    total: int = 0
+    """The length of the whole sequence."""
+    mark: int | None = None
+    """The first wrong token, as a position in the whole sequence."""
+    mask: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    kind: str
+    severity: Severity
+    tier: Tier
+    summary: str
+    blame: Blame
+    case: Case
+    twin: Case | None = None
+    script: str = ""
+    details: list[str] = field(default_factory=list)
+    strips: list[Strip] = field(default_factory=list)
+    hurts: list[Use] = field(default_factory=list)
+    remedy: str = ""
+    rows: list[int] | None = None
+    """In an audit, the rows that have it, numbered from 1."""
+    known: bool = False
+    """The baseline lists it, so it fails nothing."""
+    known_reason: str | None = None

@@ -1,0 +1,98 @@
+"""Reading and writing OpenAI-style messages, and the rules of a valid conversation."""
+
+import json
+from typing import Any
+
+from titofuzz.data.case import Case, Message, Tool
+
+ROLES = ("system", "developer", "user", "assistant", "tool")
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "thought")
+
+
+def say(role: str, content: Any, **fields: Any) -> Message:
+    return {"role": role, "content": content, **fields}
+
+
+def call_id(number: int) -> str:
+    # Nine letters and digits: the one form that every template with a rule for ids accepts.
+    return f"call{number:05d}"
+
+
+def make_call(name: str, arguments: Any, number: int = 1) -> dict[str, Any]:
+    return {"id": call_id(number), "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def make_result(call: dict[str, Any], content: Any) -> Message:
+    answers = {"tool_call_id": call["id"]} if "id" in call else {}
+    return {"role": "tool", "content": content, **answers, "name": call["function"]["name"]}
+
+
+def make_tool(name: str, description: str, properties: dict[str, Any], required: list[str]) -> Tool:
+    parameters = {"type": "object", "properties": properties, "required": required}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+def as_parts(*texts: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def calls_of(message: Message) -> list[dict[str, Any]]:
+    return message.get("tool_calls") or []
+
+
+def arguments_of(call: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments, in whichever form they came. Anything but a JSON object counts as none."""
+    arguments = call["function"].get("arguments")
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except ValueError:
+            return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if is_text_part(part))
+    return content if isinstance(content, str) else ""
+
+
+def reasoning_of(message: Message) -> str:
+    return next((text for name in REASONING_FIELDS if isinstance(text := message.get(name), str) and text), "")
+
+
+def is_valid(case: Case) -> bool:
+    """Whether a client could send this: well-typed, with a user turn, and no result without a call to answer."""
+    awaited = 0
+    for message in case.messages:
+        if not _is_message(message):
+            return False
+        if message["role"] == "tool":
+            awaited -= 1
+            if awaited < 0:
+                return False
+        else:
+            awaited = len(calls_of(message))
+    has_user = any(message["role"] == "user" for message in case.messages)
+    return has_user and all(_names_function(tool) for tool in case.tools or ())
+
+
+def _is_message(message: Any) -> bool:
+    if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+        return False
+    if message["role"] != "tool" and not isinstance(message.get("content"), str | list | None):
+        return False
+    calls = message.get("tool_calls")
+    if calls is None:
+        return True
+    return isinstance(calls, list) and all(message["role"] == "assistant" and _names_function(call) for call in calls)
+
+
+def _names_function(entry: Any) -> bool:
+    function = entry.get("function") if isinstance(entry, dict) else None
+    return isinstance(function, dict) and isinstance(function.get("name"), str)

@@ -1,0 +1,118 @@
+"""The outcome of a run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, TypeAlias
+
+from titofuzz.data.finding import Finding, Severity, Use, at_least
+from titofuzz.data.spec import ModelSpec
+
+FORMAT = 1
+
+Status: TypeAlias = Literal["holds", "broken", "not-applicable", "unchecked"]
+
+
+class Exit(IntEnum):
+    CLEAN = 0
+    FINDINGS = 1
+    USAGE = 2
+    UNCHECKED = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    """One cell of the matrix."""
+
+    model: str
+    property: str
+    status: Status
+    cases: int = 0
+    reason: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Branch:
+    line: int
+    outcome: Literal["true", "false", "loop"]
+    source: str
+    template: str | None = None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    reached: int
+    total: int
+    missed: list[Branch] = field(default_factory=list)
+
+    @property
+    def share(self) -> float:
+        return self.reached / self.total if self.total else 1.0
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    """What was loaded under one name, or why nothing was."""
+
+    spec: ModelSpec
+    error: str | None = None
+    skipped: bool = False
+    """An optional model that could not be reached. Its cells are unchecked, but it does not fail the run."""
+    revision: str | None = None
+    template_hash: str | None = None
+    tokenizer_hash: str | None = None
+    stand_in: bool = False
+    stop_tokens: list[str] = field(default_factory=list)
+    stops_inferred: bool = False
+    dialect: dict[str, str] = field(default_factory=dict)
+    coverage: Coverage | None = None
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    """What fixed conversations gave, so that two reports show a change of ids that breaks no property."""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class BaselineChange:
+    """A difference from the baseline, other than a new finding."""
+
+    kind: Literal["fixed", "regressed", "changed"]
+    """A known finding is gone; a cell is no longer checked or no longer applies; a hash or version differs."""
+    model: str
+    property: str | None
+    description: str
+    finding_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    format: int
+    seed: int
+    versions: dict[str, str]
+    results: list[Result]
+    models: list[ModelRecord] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)
+    plugins: list[str] = field(default_factory=list)
+    """The modules that registered the custom properties."""
+    baseline_changes: list[BaselineChange] = field(default_factory=list)
+    shard: tuple[int, int] | None = None
+    """This is part I of N."""
+    rows: int | None = None
+    """In an audit, how many rows were read."""
+    partial: bool = False
+    """The run was cut short. The cells that it did not finish are unchecked."""
+
+    def findings(self, level: Severity = "note") -> Iterator[tuple[Result, Finding]]:
+        for result in self.results:
+            yield from ((result, finding) for finding in result.findings if at_least(finding.severity, level))
+
+    def unchecked(self) -> list[Result]:
+        skipped = {record.spec.name for record in self.models if record.skipped}
+        return [result for result in self.results if result.status == "unchecked" and result.model not in skipped]
+
+    def exit_status(self, fail_on: Severity = "error") -> Exit:
+        regressed = any(change.kind == "regressed" for change in self.baseline_changes)
+        if regressed or any(not finding.known for _, finding in self.findings(fail_on)):
+            return Exit.FINDINGS
+        nothing_ran = all(result.status == "unchecked" for result in self.results)
+        return Exit.UNCHECKED if self.partial or nothing_ran or self.unchecked() else Exit.CLEAN

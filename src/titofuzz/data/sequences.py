@@ -1,0 +1,26 @@
+"""Comparing texts and id lists."""
+
+from collections.abc import Sequence
+
+
+def shared_length(left: Sequence[object], right: Sequence[object]) -> int:
+    """The length of the common prefix. Bisecting on slices keeps the comparisons in C."""
+    low, high = 0, min(len(left), len(right))
+    if left[:high] == right[:high]:
+        return high
+    while high - low > 1:
+        middle = (low + high) // 2
+        if left[low:middle] == right[low:middle]:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+def starts_with(ids: list[int], prefix: list[int]) -> bool:
+    return ids[: len(prefix)] == prefix
+
+
+def squeeze(text: str) -> str:
+    """The text without its whitespace."""
+    return "".join(text.split())

@@ -1,0 +1,46 @@
+"""What to check, and how hard."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from titofuzz.data.finding import Severity, Use
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """One entry of a zoo."""
+
+    name: str
+    source: str
+    """A hub id, a folder, a `.jinja` file, a `.gguf` file or `builtin:NAME`."""
+    revision: str | None = None
+    template: str | None = None
+    """A file whose template replaces the model's own, or the name of one of the model's templates."""
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    stop_tokens: list[str | int] | None = None
+    uses: list[Use] | None = None
+    severity: dict[str, Severity] = field(default_factory=dict)
+    """Overrides, by property name or by the start of a finding's id."""
+    optional: bool = False
+    bridge: str | Callable[..., Any] | None = None
+    mask: str | Callable[..., Any] | None = None
+    weights: bool = False
+    """Also read the embeddings, to find control tokens that were never trained."""
+    problem: str | None = None
+    """Why this entry is unusable. It is reported as unchecked, so that the rest of the zoo still runs."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    properties: tuple[str, ...] = ()
+    """Names of properties or families. Empty means all."""
+    uses: tuple[Use, ...] = ("rl", "sft")
+    examples: int = 300
+    """The least number of cases that each applicable cell should get."""
+    time: float | None = None
+    """Seconds to fuzz for, shared between the models."""
+    seed: int = 0
+    jobs: int | None = None
+    corpus: str | None = None
+    """A folder that carries the cases which reached new branches over to the next run."""
