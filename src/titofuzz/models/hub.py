@@ -1,0 +1,59 @@
+"""Fetches a model's small files from the Hugging Face hub. Never code, and weights only on request."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from huggingface_hub import HfApi, constants, snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+
+from titofuzz.errors import LoadError, UnreachableError
+
+TOKENIZER_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "chat_template.*",
+    "additional_chat_templates/*.jinja",
+)
+_TIMEOUT_SECONDS = 10
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
+
+
+def download(repo: str, revision: str | None, files: Sequence[str] = TOKENIZER_FILES) -> Path:
+    """The snapshot folder, whose name is the commit. Messages are our own, so no URL or credential gets into one."""
+    try:
+        if not constants.HF_HUB_OFFLINE:
+            # A download would retry for minutes, then quietly serve a stale copy from the cache.
+            revision = HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS).sha
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=list(files), ignore_patterns=["*.py"]))
+    except HFValidationError:
+        raise LoadError("no such file or folder, and it is not a hub id") from None
+    except GatedRepoError:
+        raise UnreachableError(f"it is gated: accept its terms on the hub, then {_LOG_IN}") from None
+    except RepositoryNotFoundError:
+        raise UnreachableError(f"no such file, folder or hub model; if it is private, {_LOG_IN}") from None
+    except RevisionNotFoundError:
+        raise LoadError(f"the hub has no revision {revision!r} of it") from None
+    except Exception as error:  # The HTTP client, and so the classes of its errors, differ between hub versions.
+        raise UnreachableError(_why(error)) from None
+
+
+def _why(error: Exception) -> str:
+    if constants.HF_HUB_OFFLINE:
+        return "no such file or folder, and the hub cache lacks it while HF_HUB_OFFLINE is set"
+    response = error.response if isinstance(error, HfHubHTTPError) else None
+    if response is None:
+        return f"the hub could not be reached ({type(error).__name__})"
+    advice = {401: f"; {_LOG_IN}", 403: f"; if it is gated, {_LOG_IN}", 429: " (too many requests); try again later"}
+    return f"the hub answered {response.status_code}{advice.get(response.status_code, '')}"

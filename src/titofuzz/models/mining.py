@@ -1,0 +1,183 @@
+"""Clues in a template's syntax tree about the inputs that it treats specially."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2 import nodes
+
+_TEXT_METHODS = {"startswith", "endswith", "split", "rsplit", "replace", "find", "count", "partition", "rpartition"}
+_PROVIDED = {"messages", "tools", "add_generation_prompt", "loop", "caller", "varargs", "kwargs", "self"}
+_GLOBALS = {"raise_exception", "strftime_now", "namespace", "range", "dict", "lipsum", "cycler", "joiner"}
+
+
+@dataclass
+class Clues:
+    literals: list[str] = field(default_factory=list)
+    """Every string in the template."""
+    needles: list[str] = field(default_factory=list)
+    """Strings that it looks for inside a text."""
+    numbers: list[int] = field(default_factory=list)
+    """Whole numbers that it compares with, or cuts at."""
+    keys: list[str] = field(default_factory=list)
+    """Keys and attributes that it reads."""
+    compared: dict[str, list[Any]] = field(default_factory=dict)
+    """For a key or variable, the constants that it is compared with or defaults to."""
+    variables: list[str] = field(default_factory=list)
+    """Names that the caller can set."""
+    flags: list[str] = field(default_factory=list)
+    """The variables that are only ever tested, never printed or taken apart."""
+
+
+def mine(tree: nodes.Template) -> Clues:
+    clues = Clues()
+    compared: dict[str, list[Any]] = defaultdict(list)
+    aliases: list[tuple[str, str]] = []
+    for node in _walk(tree):
+        if (key := _key_read(node)) is not None:
+            clues.keys.append(key)
+        match node:
+            case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
+                clues.literals.append(text)
+            case nodes.Compare():
+                _mine_comparison(node, clues, compared)
+            case nodes.Call(node=nodes.Getattr(attr=method)) if method in _TEXT_METHODS and node.args:
+                clues.needles += _strings(node.args[0])
+            case nodes.Filter(name="replace") if node.args:
+                clues.needles += _strings(node.args[0])
+            case nodes.Filter(name="selectattr" | "rejectattr", args=[nodes.Const(value=str(key)), *rest]):
+                clues.keys.append(key)
+                compared[key] += _constants(rest[1]) if len(rest) > 1 else []
+            case nodes.Filter(name="default" | "d") if node.args and (subject := _subject(node)):
+                compared[subject] += _constants(node.args[0])
+            case nodes.Filter(name="truncate") | nodes.Slice() | nodes.Mod() | nodes.Test():
+                clues.numbers += (number.value for number in node.find_all(nodes.Const) if type(number.value) is int)
+            case nodes.Assign(target=nodes.Name(name=name) | nodes.NSRef(attr=name)):
+                aliases += ((name, source) for source in _sources(node.node) if source != name)
+    for name, source in reversed(aliases):
+        compared[source] += compared.get(name, [])
+    clues.compared = {name: _distinct(values) for name, values in compared.items() if values}
+    clues.variables = _distinct(list(_free_names(tree, set())))
+    used_as_values = set(_value_names(tree))
+    clues.flags = [name for name in clues.variables if name not in used_as_values]
+    for name in ("literals", "needles", "numbers", "keys"):
+        setattr(clues, name, _distinct(getattr(clues, name)))
+    return clues
+
+
+def merge(all_clues: list[Clues]) -> Clues:
+    """The clues of a model's named templates, taken together."""
+    merged = Clues()
+    for clues in all_clues:
+        for name in ("literals", "needles", "numbers", "keys", "variables", "flags"):
+            setattr(merged, name, _distinct(getattr(merged, name) + getattr(clues, name)))
+        for key, values in clues.compared.items():
+            merged.compared[key] = _distinct(merged.compared.get(key, []) + values)
+    return merged
+
+
+def _walk(node: nodes.Node) -> Iterator[nodes.Node]:
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(list(node.iter_child_nodes()))
+
+
+def _mine_comparison(node: nodes.Compare, clues: Clues, compared: dict[str, list[Any]]) -> None:
+    left = node.expr
+    for operand in node.ops:
+        right = operand.expr
+        if operand.op in ("in", "notin") and isinstance(left, nodes.Const):
+            clues.needles += _strings(left)
+            clues.keys += (text for text in _strings(left) if text.isidentifier())
+            if subject := _subject(right):
+                compared[subject] += _strings(left)
+        for subject_node, other in ((left, right), (right, left)):
+            constants = _constants(other)
+            clues.numbers += (value for value in constants if type(value) is int)
+            if (subject := _subject(subject_node)) and subject_node is not other:
+                compared[subject] += constants
+        left = right
+
+
+def _key_read(node: nodes.Node) -> str | None:
+    match node:
+        case nodes.Call(node=nodes.Getattr(attr="get"), args=[nodes.Const(value=str(key)), *_]):
+            return key
+        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))):
+            return str(key)
+    return None
+
+
+def _subject(node: nodes.Node | None) -> str | None:
+    """The key or variable that an expression is about, seen through filters and string methods."""
+    if node is None:
+        return None
+    if (key := _key_read(node)) is not None:
+        return key
+    match node:
+        case nodes.Name():
+            return node.name
+        case nodes.Filter() if node.name not in ("length", "count"):
+            return _subject(node.node)
+        case nodes.Call(node=nodes.Getattr(node=inner)):
+            return _subject(inner)
+    return None
+
+
+def _sources(node: nodes.Node | None) -> Iterator[str]:
+    if isinstance(node, nodes.CondExpr):
+        yield from (*_sources(node.expr1), *_sources(node.expr2))
+    elif isinstance(node, nodes.Or):
+        yield from (*_sources(node.left), *_sources(node.right))
+    elif subject := _subject(node):
+        yield subject
+
+
+def _constants(node: nodes.Node) -> list[Any]:
+    if isinstance(node, nodes.List | nodes.Tuple):
+        return [item.value for item in node.items if isinstance(item, nodes.Const)]
+    if isinstance(node, nodes.Dict):
+        return [pair.key.value for pair in node.items if isinstance(pair.key, nodes.Const)]
+    return [node.value] if isinstance(node, nodes.Const) else []
+
+
+def _strings(node: nodes.Node) -> list[str]:
+    return [value for value in _constants(node) if isinstance(value, str) and value]
+
+
+def _free_names(node: nodes.Node, bound: set[str]) -> Iterator[str]:
+    """Names read before anything in the source sets them."""
+    match node:
+        case nodes.Name(ctx="load") if node.name not in bound | _PROVIDED | _GLOBALS:
+            yield node.name
+        case nodes.Name(ctx="store" | "param"):
+            bound.add(node.name)
+        case nodes.Assign():
+            yield from _free_names(node.node, bound)
+            yield from _free_names(node.target, bound)
+        case nodes.Template():
+            bound.update(macro.name for macro in node.find_all(nodes.Macro))
+            for child in node.body:
+                yield from _free_names(child, bound)
+        case _:
+            inner = set(bound) if isinstance(node, nodes.Macro) else bound
+            for child in node.iter_child_nodes():
+                yield from _free_names(child, inner)
+
+
+def _value_names(tree: nodes.Template) -> Iterator[str]:
+    for node in _walk(tree):
+        operands: list[Any] = []
+        if isinstance(node, nodes.Output | nodes.Add | nodes.Concat | nodes.Getattr | nodes.Getitem):
+            operands = list(node.iter_child_nodes())
+        elif isinstance(node, nodes.For):
+            operands = [node.iter]
+        elif isinstance(node, nodes.Filter) and node.name not in ("default", "d"):
+            operands = [node.node]
+        yield from (operand.name for operand in operands if isinstance(operand, nodes.Name))
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())

@@ -1,0 +1,111 @@
+"""The fast equivalent of `apply_chat_template`. Findings are confirmed through the real one."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+
+from titofuzz.data.case import Case, Message
+from titofuzz.errors import LimitError, first_line
+from titofuzz.models.template import Template
+
+MAX_RENDER_CHARS = 50_000_000
+_MAX_CACHED_CHARS = 20_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    refused: bool
+    """Raised on purpose, by `raise_exception`."""
+    type: str
+    message: str
+    line: int | None
+
+
+class Rendered:
+    """The outcome of one render. Its text and ids are empty if it failed."""
+
+    __slots__ = ("_encode", "_ids", "case", "failure", "ok", "prompt", "text")
+
+    def __init__(
+        self, case: Case, prompt: bool, text: str, failure: Failure | None, encode: Callable[[str], list[int]]
+    ) -> None:
+        self.case, self.prompt, self.text, self.failure = case, prompt, text, failure
+        self.ok = failure is None
+        self._encode = encode
+        self._ids: list[int] | None = None
+
+    @property
+    def ids(self) -> list[int]:
+        if self._ids is None:
+            self._ids = self._encode(self.text)
+        return self._ids
+
+
+class Renderer:
+    def __init__(
+        self, tokenizer: Any, templates: dict[str, Template], kwargs: dict[str, Any], encode: Callable[[str], list[int]]
+    ) -> None:
+        self._tokenizer, self._encode = tokenizer, encode
+        self.templates = templates
+        self._variables = {"documents": None, **tokenizer.special_tokens_map, **kwargs}
+        self._rewrites: dict[tuple[Any, ...], dict[str, Any] | None] = {}
+        self._cache: dict[tuple[bytes, bool], Rendered] = {}
+        self._cached_chars = 0
+
+    def template_for(self, case: Case) -> Template:
+        if case.tools is not None and "tool_use" in self.templates:
+            return self.templates["tool_use"]
+        return self.templates["default"]
+
+    def render(self, case: Case, prompt: bool = False) -> Rendered:
+        """Memoised. `prompt` is `add_generation_prompt`."""
+        key = (case.key(), prompt)
+        rendered = self._cache.get(key)
+        if rendered is None:
+            if self._cached_chars > _MAX_CACHED_CHARS:
+                self._cache.clear()
+                self._cached_chars = 0
+            rendered = self._cache[key] = self.render_afresh(case, prompt)
+            self._cached_chars += len(rendered.text) + len(key[0]) + 500
+        return rendered
+
+    def render_afresh(self, case: Case, prompt: bool) -> Rendered:
+        template, variables = self.template_for(case), self.variables(case, prompt)
+        try:
+            text = "".join(template.chunks(variables))
+        except MemoryError:
+            raise LimitError("the template ran out of memory") from None
+        except Exception as error:
+            line = template.failing_line(error.__traceback__)
+            # Accidents such as UndefinedError are subclasses, so the exact type matters.
+            failure = Failure(type(error) is TemplateError, type(error).__name__, first_line(error), line)
+            return Rendered(case, prompt, "", failure, self._encode)
+        if len(text) > MAX_RENDER_CHARS:
+            raise LimitError(f"the template wrote more than {MAX_RENDER_CHARS:,} characters")
+        return Rendered(case, prompt, text, None, self._encode)
+
+    def variables(self, case: Case, prompt: bool) -> dict[str, Any]:
+        messages = [m if len(m) == 2 and m.get("content") is not None else self._as_seen(m) for m in case.messages]
+        return {
+            **self._variables,
+            **case.kwargs,
+            "messages": messages,
+            "tools": case.tools,
+            "add_generation_prompt": prompt,
+        }
+
+    def _as_seen(self, message: Message) -> Message:
+        """Some versions of transformers drop null fields and alias reasoning. Ask, once for each shape of message."""
+        shape = (*message, *[value is None for value in message.values()])
+        if shape not in self._rewrites:
+            asked = {key: None if value is None else key for key, value in message.items()}
+            echo = self._tokenizer.apply_chat_template([asked], chat_template="{{ messages | tojson }}", tokenize=False)
+            seen = json.loads(echo)[0]
+            self._rewrites[shape] = None if seen == asked else seen
+        rewrite = self._rewrites[shape]
+        if rewrite is None:
+            return message
+        return {key: None if source is None else message[source] for key, source in rewrite.items()}

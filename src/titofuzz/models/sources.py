@@ -1,0 +1,80 @@
+"""From what a user types to zoo entries."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from titofuzz.data.spec import ModelSpec
+
+BUILTIN = "builtin:"
+_BUILTIN_FOLDER = Path(__file__).parent / "builtin"
+_TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".gguf")
+_MODEL_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model")
+
+
+def builtin_models() -> list[ModelSpec]:
+    return [ModelSpec(folder.name, BUILTIN + folder.name) for folder in sorted(_BUILTIN_FOLDER.iterdir())]
+
+
+def is_template_file(path: Path) -> bool:
+    return path.suffix.lower() in _TEMPLATE_SUFFIXES
+
+
+def local_path(source: str) -> Path | None:
+    """None for a hub id. A path that does not exist is still a path if it could not be a hub id."""
+    if source.startswith(BUILTIN):
+        return _BUILTIN_FOLDER / source.removeprefix(BUILTIN)
+    path = Path(source).expanduser()
+    looks_local = path.is_absolute() or source.startswith(".") or is_template_file(path) or source.count("/") != 1
+    return path.absolute() if looks_local or path.exists() else None
+
+
+def resolve(source: str) -> ModelSpec:
+    """The entry for one model."""
+    path = local_path(source)
+    if source.startswith(BUILTIN):
+        return ModelSpec(source.removeprefix(BUILTIN), source)
+    if path is not None and (path.exists() or "@" not in source):
+        return ModelSpec(path.stem if is_template_file(path) else path.resolve().name, str(path))
+    repo, _, revision = source.partition("@")
+    return ModelSpec(source, repo, revision or None)
+
+
+def expand(source: str) -> list[ModelSpec]:
+    """The entries for a model, or for a folder of models and templates at any depth."""
+    path = local_path(source)
+    found = _models_under(path) if path is not None and path.is_dir() and not _is_model(path) else []
+    return [resolve(str(entry)) for entry in found] or [resolve(source)]
+
+
+def with_distinct_names(specs: list[ModelSpec]) -> list[ModelSpec]:
+    """Drops repeated entries, and names namesakes by as much of their path as tells them apart."""
+    specs = list({repr(spec): spec for spec in specs}.values())
+    for depth in range(2, max((len(Path(spec.source).parts) for spec in specs), default=0) + 2):
+        counts = Counter(spec.name for spec in specs)
+        if len(counts) == len(specs):
+            break
+        specs = [_qualified(spec, depth) if counts[spec.name] > 1 else spec for spec in specs]
+    return specs
+
+
+def _qualified(spec: ModelSpec, depth: int) -> ModelSpec:
+    path = Path(spec.source)
+    shown = path.with_suffix("") if is_template_file(path) and depth <= len(path.parts) else path
+    return replace(spec, name="/".join(shown.parts[-depth:]))
+
+
+def _is_model(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _MODEL_FILES)
+
+
+def _models_under(folder: Path, depth: int = 4) -> list[Path]:
+    found: list[Path] = []
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            found += [entry] if _is_model(entry) else _models_under(entry, depth - 1) if depth else []
+        elif is_template_file(entry):
+            found.append(entry)
+    return found

@@ -1,0 +1,109 @@
+"""A chat template, compiled for speed and with a probe on every branch."""
+
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any, Literal
+
+from jinja2 import TemplateSyntaxError, nodes
+from jinja2.runtime import Context
+from jinja2.visitor import NodeTransformer
+
+from titofuzz.data.report import Branch
+from titofuzz.errors import LimitError, LoadError, first_line
+from titofuzz.models.library import library_environment
+from titofuzz.models.mining import Clues, mine
+from titofuzz.models.sandbox import PROBE, FastSandbox
+
+MAX_SOURCE_CHARS = 1_000_000
+_FILENAME = "<chat template>"
+
+
+class Template:
+    def __init__(self, source: str, name: str | None = None) -> None:
+        if len(source) > MAX_SOURCE_CHARS:
+            raise LimitError(f"the template is longer than {MAX_SOURCE_CHARS:,} characters")
+        try:
+            library = library_environment(source)
+        except TemplateSyntaxError as error:
+            raise LoadError(f"Jinja syntax error on line {error.lineno}: {error.message}") from None
+        except (SyntaxError, RecursionError) as error:
+            raise LoadError(f"the template does not compile: {first_line(error)}") from None
+        self.source, self.name = source, name
+        self.lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        self.reached: set[int] = set()
+        self.sandbox = FastSandbox(library, self.reached.add)
+        tree = library.parse(source)
+        self.clues: Clues = mine(tree)
+        probes = _Probes(self)
+        tree = probes.visit(tree).set_environment(self.sandbox)
+        self.branches: dict[int, Branch] = probes.branches
+        self.has_generation_tags: bool = probes.has_generation_tags
+        code = self.sandbox.compile(tree, filename=_FILENAME)
+        self._compiled = self.sandbox.template_class.from_code(self.sandbox, code, self.sandbox.globals)
+
+    def chunks(self, variables: dict[str, Any]) -> Iterator[str]:
+        context = Context(self.sandbox, self.sandbox.globals | variables, None, self._compiled.blocks)
+        return self._compiled.root_render_func(context)
+
+    def line_of(self, python_line: int) -> int:
+        return self._compiled.get_corresponding_lineno(python_line)
+
+    def failing_line(self, traceback: TracebackType | None) -> int | None:
+        line = None
+        while traceback is not None:
+            if traceback.tb_frame.f_code.co_filename == _FILENAME:
+                line = traceback.tb_lineno
+            traceback = traceback.tb_next
+        return None if line is None else self.line_of(line)
+
+    def quote(self, line: int, width: int = 160) -> str:
+        text = self.lines[min(line, len(self.lines)) - 1].strip()
+        return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def compile_templates(chat_template: str | dict[str, str] | None) -> dict[str, Template]:
+    """Of several named templates, those that transformers picks by itself."""
+    if chat_template is None:
+        raise LoadError("it has no chat template; supply one with --template")
+    if isinstance(chat_template, str):
+        return {"default": Template(chat_template)}
+    if "default" not in chat_template:
+        raise LoadError(f"it has no default template; choose one with --template: {', '.join(sorted(chat_template))}")
+    return {name: Template(chat_template[name], name) for name in ("default", "tool_use") if name in chat_template}
+
+
+class _Probes(NodeTransformer):
+    """Numbers the branches: a condition reports 2n when true and 2n + 1 when false, a loop 2n on each pass."""
+
+    def __init__(self, template: Template) -> None:
+        self.template = template
+        self.branches: dict[int, Branch] = {}
+        self.has_generation_tags = False
+        self._next = 0
+
+    def _probe(self, test: nodes.Node, line: int, *outcomes: Literal["true", "false", "loop"]) -> nodes.Expr:
+        first, self._next = self._next, self._next + 2
+        for offset, outcome in enumerate(outcomes):
+            self.branches[first + offset] = Branch(line, outcome, self.template.quote(line), self.template.name)
+        return nodes.Filter(test, PROBE, [nodes.Const(first)], [], None, None, lineno=line)
+
+    def visit_If(self, node: nodes.If | nodes.CondExpr) -> nodes.Node:
+        self.generic_visit(node)
+        if not isinstance(node.test, nodes.Const):
+            node.test = self._probe(node.test, node.lineno, "true", "false")
+        return node
+
+    visit_CondExpr = visit_If
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        self.generic_visit(node)
+        node.body.insert(0, nodes.ExprStmt(self._probe(nodes.Const(True), node.lineno, "loop"), lineno=node.lineno))
+        return node
+
+    def visit_CallBlock(self, node: nodes.CallBlock) -> nodes.Node:
+        self.generic_visit(node)
+        if not isinstance(node.call.node, nodes.ExtensionAttribute):
+            return node
+        # Without mask tracking, all that is left of `{% generation %}` is the scope it opens.
+        self.has_generation_tags = True
+        return nodes.Scope(node.body, lineno=node.lineno)

@@ -1,0 +1,85 @@
+"""A slow render that records what the template wrote, decided and read."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from titofuzz.data.case import Case, Path
+from titofuzz.models.renderer import Renderer
+from titofuzz.models.template import Template
+
+
+class Write(NamedTuple):
+    text: str
+    line: int
+    decisions: list[int]
+    """The branches taken since the write before."""
+
+
+class Read(NamedTuple):
+    path: Path
+    """It may end in a key that the case lacks."""
+    python_line: int
+
+
+@dataclass
+class Trace:
+    template: Template
+    writes: list[Write] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+
+
+def trace(renderer: Renderer, case: Case, prompt: bool) -> Trace:
+    template, variables = renderer.template_for(case), renderer.variables(case, prompt)
+    # A copy in which no two paths lead to the same object, so that identity tells where a read went.
+    places: dict[int, Path] = {}
+    for root in ("messages", "tools"):
+        variables[root] = _copy(variables[root], (root,), places)
+    for name in case.kwargs:
+        variables[name] = _copy(variables[name], ("kwargs", name), places)
+    result, sandbox = Trace(template), template.sandbox
+    decisions: list[int] = []
+
+    def watching(lookup: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def watched(holder: Any, key: Any) -> Any:
+            place, line = places.get(id(holder)), sys._getframe(1).f_lineno
+            if place is None or not isinstance(key, str | int):
+                return lookup(holder, key)
+            if key == "get" and isinstance(holder, dict):
+                return lambda name, *default: _note(result, (*place, name), line, holder.get(name, *default))
+            return _note(result, (*place, key), line, lookup(holder, key))
+
+        return watched
+
+    patches = {"reach": decisions.append, "getattr": watching(sandbox.getattr), "getitem": watching(sandbox.getitem)}
+    original = dict(vars(sandbox))
+    vars(sandbox).update(patches)
+    try:
+        chunks: Any = template.chunks(variables)
+        with suppress(Exception):  # What was recorded up to a failure is still of use.
+            for text in chunks:
+                result.writes.append(Write(text, template.line_of(chunks.gi_frame.f_lineno), decisions.copy()))
+                decisions.clear()
+        result.writes.append(Write("", len(template.lines), decisions))
+    finally:
+        vars(sandbox).clear()
+        vars(sandbox).update(original)
+    return result
+
+
+def _note(result: Trace, path: Path, line: int, value: Any) -> Any:
+    result.reads.append(Read(path, line))
+    return value
+
+
+def _copy(value: Any, path: Path, places: dict[int, Path]) -> Any:
+    if isinstance(value, dict):
+        value = {key: _copy(item, (*path, key), places) for key, item in value.items()}
+    elif isinstance(value, list):
+        value = [_copy(item, (*path, index), places) for index, item in enumerate(value)]
+    else:
+        return value
+    places[id(value)] = path
+    return value

@@ -1,0 +1,92 @@
+"""Reads `zoo.toml`."""
+
+import tomllib
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from titofuzz.data.spec import ModelSpec
+from titofuzz.errors import UsageError
+from titofuzz.models.sources import BUILTIN, expand, with_distinct_names
+
+ZOO_FILE = "zoo.toml"
+_ENTRY_KEYS = [field.name for field in fields(ModelSpec) if field.name not in ("name", "problem")]
+_TOP_KEYS = ["models", "defaults", "baseline", "plugins"]
+
+
+@dataclass(frozen=True)
+class Zoo:
+    path: Path
+    models: list[ModelSpec]
+    baseline: Path | None
+    plugins: list[str]
+    """Modules that register properties."""
+
+
+def read_zoo(path: Path) -> Zoo:
+    """Paths in the file are relative to it. A wrong entry becomes an unchecked model; a wrong file is an error."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    entries, defaults = table.get("models"), table.get("defaults", {})
+    baseline, plugins = table.get("baseline"), table.get("plugins", [])
+    problem = _unknown_key(table, _TOP_KEYS)
+    if not problem and not (entries and isinstance(entries, dict)):
+        problem = 'it lists no models; add a table such as [models.NAME] with source = "…"'
+    if not (isinstance(defaults, dict) and isinstance(baseline, str | None) and isinstance(plugins, list)):
+        problem = "defaults should be a table, baseline a path and plugins a list of modules"
+    if problem or entries is None:
+        raise UsageError(f"{path}: {problem}")
+    models = [spec for name, entry in entries.items() for spec in _entry(name, entry, defaults, path)]
+    baseline_path = path.parent / baseline if baseline else None
+    return Zoo(path, with_distinct_names(models), baseline_path, [str(plugin) for plugin in plugins])
+
+
+def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[ModelSpec]:
+    entry = defaults | (entry if isinstance(entry, dict) else {"source": entry})
+    problem = _unknown_key(entry, _ENTRY_KEYS)
+    if problem and any(isinstance(value, dict) and "source" in value for value in entry.values()):
+        problem = 'a name with a dot needs quotes, as in [models."name.1"]'
+    if not problem:
+        try:
+            return _located(TypeAdapter(ModelSpec).validate_python({**entry, "name": name}), path.parent)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = f"{first['loc'][0]}: {first['msg']}"
+    return [ModelSpec(name, str(entry.get("source", "")), problem=f"{path.name}, [models.{name}]: {problem}")]
+
+
+def _located(spec: ModelSpec, folder: Path) -> list[ModelSpec]:
+    def beside(text: str) -> str:
+        path = folder / Path(text).expanduser()
+        is_path = path.exists() or text.startswith(".") or text.count("/") > 1 or text.endswith(".jinja")
+        return str(path.absolute()) if is_path and not text.startswith(BUILTIN) else text
+
+    found = expand(beside(spec.source))
+    return [
+        replace(
+            spec,
+            name=spec.name if len(found) == 1 else each.name,
+            source=each.source,
+            revision=spec.revision or each.revision,
+            template=spec.template and beside(spec.template),
+        )
+        for each in found
+    ]
+
+
+def _unknown_key(table: dict[str, Any], known: list[str]) -> str | None:
+    for key in table:
+        if key not in known:
+            close = get_close_matches(key.lower(), known, n=1)
+            advice = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(known)}"
+            return f"unknown key {key!r}; {advice}"
+    return None
