@@ -1,0 +1,94 @@
+"""Every small conversation and every twist, in order of size.
+
+The search climbs this before it draws at random, so shallow faults show first, and the same way under any seed.
+"""
+
+from collections.abc import Iterator
+from itertools import count, product
+from string import ascii_lowercase
+
+from titofuzz.data.case import Case, Message, Path
+from titofuzz.data.messages import make_call, make_result, make_tool, say
+from titofuzz.models.dialect import Dialect
+from titofuzz.strategies.sketch import fit
+from titofuzz.strategies.twists import TWISTS, Twist
+
+# s system, u user, a reply, a digit that many calls with their results, c a call that awaits its result.
+_SHAPES = ("ua", "u", "uau", "uaua", "uc", "u1", "u1a", "u2", "u2a", "u11", "u1au", "uau1a", "u1au1a", "u3a", "u1111a")
+_DEEP_SHAPES = ("ua" * 4, "u1a" * 3 + "u", "u21a" * 2, "ua" * 9)
+_MAX_DEPTH = 64
+_VALUES_PER_SITE = {"plain": 16, "wire": 8, "hostile": 4}
+
+
+def conversation(shape: str, *, tools: bool = False, reasoning: bool = False, preamble: bool = False) -> Case:
+    """The conversation of that shape, in which every text is another letter."""
+    letters = (ascii_lowercase[n % 26] * (n // 26 + 1) for n in count())
+    ids, names = count(1), ("f", "g", "h")
+    messages: list[Message] = []
+    for step in shape:
+        thought = {"reasoning_content": next(letters)} if reasoning and step not in "su" else {}
+        if step in "sua":
+            messages.append(say({"s": "system", "u": "user", "a": "assistant"}[step], next(letters), **thought))
+            continue
+        numbers = [next(ids) for _ in range(1 if step == "c" else int(step))]
+        calls = [make_call(names[(number - 1) % 3], {"x": next(letters)}, number) for number in numbers]
+        messages.append(say("assistant", next(letters) if preamble else "", **thought, tool_calls=calls))
+        messages += [make_result(call, next(letters)) for call in calls if step != "c"]
+    schema = {"x": {"type": "string", "description": "d"}}
+    used = names[: max(1, min(3, next(ids) - 1))]
+    return Case(messages, [make_tool(name, "e", schema, ["x"]) for name in used] if tools else None)
+
+
+def ladder(dialect: Dialect) -> Iterator[Case]:
+    """May repeat itself where the dialect lacks a feature."""
+    for shape, system, tools in product(_SHAPES, ("", "s"), (False, True)):
+        yield fit(conversation(system + shape, tools=tools), dialect)
+    needs_tools = dialect.calls_need_tools
+    for shape in _SHAPES:
+        for reasoning, preamble in ((True, False), (False, True), (True, True)):
+            yield fit(conversation(shape, tools=needs_tools, reasoning=reasoning, preamble=preamble), dialect)
+    yield from _lacking_features(dialect)
+    for shape in (*_DEEP_SHAPES, *_shapes_past(dialect.numbers)):
+        yield fit(conversation(shape, tools=needs_tools, reasoning=True), dialect)
+    for (name, value), shape in product(dialect.switches, ("ua", "suaua", "su1au1a")):
+        for reasoning in (False, True):
+            case = fit(conversation(shape, tools="1" in shape, reasoning=reasoning), dialect)
+            yield case.put(("kwargs", name), value)
+    bases = [conversation("ua"), conversation("suau"), conversation("u1a", tools=True, reasoning=True)]
+    bases = [fit(base, dialect) for base in (*bases, conversation("u2", tools=needs_tools))]
+    for twist in TWISTS.values():
+        yield from _twisted(twist, bases, dialect)
+
+
+def _lacking_features(dialect: Dialect) -> Iterator[Case]:
+    """One use of each feature whether it is supported or not, so that the report says what becomes of it."""
+    tools = dialect.calls_need_tools
+    for shape in ("su", "uc", "u1", "u2"):
+        yield dialect.express(conversation(shape, tools=tools))
+    yield dialect.express(conversation("u", tools=True))
+    yield dialect.express(conversation("ua", reasoning=True))
+    yield dialect.express(conversation("uc", tools=tools, preamble=True))
+
+
+def _shapes_past(numbers: tuple[int, ...]) -> Iterator[str]:
+    """A number in the template may be a count of messages, rounds or calls."""
+    for number in sorted(number for number in numbers if 2 < number <= _MAX_DEPTH)[-4:]:
+        yield "ua" * (number + 2 if number < 12 else number // 2 + 2)
+        if number < 8:
+            yield from ("u" + "1" * (number + 2) + "a", f"u{number + 2}a")
+
+
+def _twisted(twist: Twist, bases: list[Case], dialect: Dialect) -> Iterator[Case]:
+    seen: set[tuple[object, ...]] = set()
+    for number, base in enumerate(bases):
+        for path in twist.sites(base):
+            kind = (number, path) if len(path) == 1 else _kind_of_site(base, path)
+            if kind not in seen:
+                seen.add(kind)
+                for value in twist.values(base.get(path), dialect)[: _VALUES_PER_SITE[twist.tier]]:
+                    yield base.put(path, value)
+
+
+def _kind_of_site(case: Case, path: Path) -> tuple[object, ...]:
+    message = case.messages[path[1]] if path[0] == "messages" else {}
+    return (message.get("role"), "tool_calls" in message, *(step for step in path if isinstance(step, str)))

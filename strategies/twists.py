@@ -1,0 +1,165 @@
+"""Small edits that turn a plain conversation into a harder one for one model.
+
+Draws, the ladder and mutation all use these, so a new kind of input is one entry in `TWISTS`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
+from titofuzz.data.finding import Tier
+from titofuzz.data.messages import arguments_of, as_parts, calls_of, say
+from titofuzz.data.slots import slots_of
+from titofuzz.models.dialect import Dialect
+from titofuzz.strategies import texts
+from titofuzz.strategies.tools import ARGUMENT_VALUES, LOOSE_SCHEMAS, PARAMETER_NAMES, PARAMETER_SCHEMAS
+
+
+@dataclass(frozen=True)
+class Twist:
+    tier: Tier
+    sites: Callable[[Case], list[Path]]
+    values: Callable[[Any, Dialect], Sequence[Any]]
+    """What may replace the value at a site."""
+
+    def apply(self, case: Case, dialect: Dialect, site: int, value: int) -> Case:
+        """Any two numbers pick a site and a value. A case with no place for the twist comes back as it is."""
+        sites = self.sites(case)
+        path = sites[site % len(sites)] if sites else None
+        values = self.values(case.get(path), dialect) if path else ()
+        return case.put(path, values[value % len(values)]) if path and values else case
+
+
+def _texts(case: Case) -> list[Path]:
+    return [slot.path for slot in slots_of(case) if slot.is_text and slot.value and slot.field != "detail"]
+
+
+def _messages(keep: Callable[[Message], Any], *inside: str) -> Callable[[Case], list[Path]]:
+    return lambda case: [("messages", at, *inside) for at, message in enumerate(case.messages) if keep(message)]
+
+
+def _calls(*inside: str) -> Callable[[Case], list[Path]]:
+    return lambda case: [
+        ("messages", at, "tool_calls", number, *inside)
+        for at, message in enumerate(case.messages)
+        for number in range(len(calls_of(message)))
+    ]
+
+
+def _fields(field: str, holder: bool = False) -> Callable[[Case], list[Path]]:
+    return lambda case: [slot.path[:-1] if holder else slot.path for slot in slots_of(case) if slot.field == field]
+
+
+def _root(name: str) -> Callable[[Case], list[Path]]:
+    return lambda _: [(name,)]
+
+
+def _optional_fields(case: Case) -> list[Path]:
+    holders = [*_calls()(case), *_messages(lambda message: message["role"] == "tool")(case)]
+    found = [(*at, key) for at in holders for key in ("id", "type", "tool_call_id", "name") if key in case.get(at)]
+    for index, tool in enumerate(case.tools or ()):
+        at = ("tools", index, "function")
+        found += [(*at, key) for key in ("description", "parameters") if key in tool["function"]]
+        if isinstance(parameters := tool["function"].get("parameters"), dict):
+            found += [(*at, "parameters", key) for key in ("required", "properties") if key in parameters]
+    described = [at for at in _fields("parameter")(case) if isinstance(case.get(at), dict)]
+    return found + [(*at, "description") for at in described if "description" in case.get(at)]
+
+
+def _renamed(names: Callable[[Dialect], Sequence[str]]) -> Callable[[Any, Dialect], Sequence[Any]]:
+    def values(holder: Any, dialect: Dialect) -> Sequence[Any]:
+        if not isinstance(holder, dict):
+            return ()
+        (_, first), *rest = holder.items()
+        return [{name: first, **dict(rest)} for name in names(dialect) if name not in holder]
+
+    return values
+
+
+def _other_content_form(content: Any, _: Dialect) -> Sequence[Any]:
+    if isinstance(content, str):
+        return [as_parts(content), as_parts(content, "y")]
+    return ["".join(str(part.get("text", "a")) for part in content if isinstance(part, dict))]
+
+
+def _other_argument_form(function: dict[str, Any], _: Dialect) -> Sequence[Any]:
+    arguments = function.get("arguments", {})
+    if not isinstance(arguments, str):
+        return [{**function, "arguments": to_json(arguments)}]
+    return [{**function, "arguments": arguments_of({"function": function})}]
+
+
+def _empty_forms(message: Message, dialect: Dialect) -> Sequence[Message]:
+    extras: list[Message] = [{dialect.reasoning_field: None}, {dialect.reasoning_field: ""}]
+    if not calls_of(message):
+        extras = [{"tool_calls": []}, {"tool_calls": None}, *extras]
+        return [message | extra for extra in extras]
+    missing = {key: value for key, value in message.items() if key != "content"}
+    return [{**message, "content": None}, missing, {**message, "content": ""}, *(message | extra for extra in extras)]
+
+
+def _inserted(role: str) -> Callable[[Any, Dialect], Sequence[Any]]:
+    def values(messages: list[Message], dialect: Dialect) -> Sequence[Any]:
+        extra = dialect.express_message(say(role, "w"))
+        gaps = (at for at in range(len(messages), -1, -1) if at == len(messages) or messages[at]["role"] != "tool")
+        return [[*messages[:at], extra, *messages[at:]] for at in gaps]
+
+    return values
+
+
+def _disordered_results(messages: list[Message], _: Dialect) -> Sequence[Any]:
+    def variants() -> Iterator[list[Message]]:
+        for at in range(len(messages) - 1):
+            if messages[at]["role"] == messages[at + 1]["role"] == "tool":
+                yield [*messages[:at], messages[at + 1], messages[at], *messages[at + 2 :]]
+
+    return list(variants())
+
+
+def _repeated(messages: list[Message], _: Dialect) -> Sequence[Any]:
+    """Every user says the same, which fools a template that finds a message by comparing it."""
+    first = next(message for message in messages if message["role"] == "user")
+    return [[first if message["role"] == "user" else message for message in messages]]
+
+
+def _schemas(schemas: Sequence[dict[str, Any]]) -> Callable[[Any, Dialect], Sequence[Any]]:
+    return lambda _, __: [{**schema, "description": "d"} for schema in schemas]
+
+
+def _has_role(role: str) -> Callable[[Message], bool]:
+    return lambda message: message["role"] == role and "content" in message
+
+
+def _has_content(message: Message) -> bool:
+    return bool(message.get("content")) and isinstance(message["content"], str | list)
+
+
+TWISTS: dict[str, Twist] = {
+    "switch": Twist("plain", _root("kwargs"), lambda old, it: [old | {name: value} for name, value in it.switches]),
+    "argument-value": Twist("plain", _fields("key"), lambda *_: ARGUMENT_VALUES),
+    "argument-name": Twist("plain", _fields("key", holder=True), _renamed(lambda _: PARAMETER_NAMES[5:])),
+    "schema": Twist("plain", _fields("parameter"), _schemas(PARAMETER_SCHEMAS)),
+    "punctuation": Twist("plain", _texts, lambda *_: texts.PUNCTUATED),
+    "keyword": Twist("plain", _texts, texts.with_keywords),
+    "length": Twist("plain", _texts, texts.lengthened),
+    "repetition": Twist("plain", _root("messages"), _repeated),
+    "content-form": Twist("wire", _messages(_has_content, "content"), _other_content_form),
+    "argument-form": Twist("wire", _calls("function"), _other_argument_form),
+    "empty-field": Twist("wire", _messages(_has_role("assistant")), _empty_forms),
+    "empty-text": Twist("wire", _texts, lambda *_: [""]),
+    "no-tools": Twist("wire", _root("tools"), lambda *_: [[]]),
+    "developer": Twist("wire", _messages(_has_role("system"), "role"), lambda *_: ["developer"]),
+    "late-system": Twist("wire", _root("messages"), _inserted("system")),
+    "extra-user": Twist("wire", _root("messages"), _inserted("user")),
+    "extra-assistant": Twist("wire", _root("messages"), _inserted("assistant")),
+    "result-order": Twist("wire", _root("messages"), _disordered_results),
+    "result-value": Twist("wire", _messages(_has_role("tool"), "content"), lambda *_: [{"k": "x"}, ["x", "y"], 4]),
+    "omission": Twist("wire", _optional_fields, lambda *_: [REMOVE]),
+    "loose-schema": Twist("wire", _fields("parameter"), _schemas(LOOSE_SCHEMAS)),
+    "whitespace": Twist("hostile", _texts, texts.with_outer_whitespace),
+    "marker": Twist("hostile", _texts, texts.with_markers),
+    "look-alike": Twist("hostile", _texts, texts.with_look_alikes),
+    "unicode": Twist("hostile", _texts, texts.with_odd_unicode),
+    "odd-name": Twist("hostile", _fields("key", holder=True), _renamed(lambda it: ['a"b', "a b", *it.markers[:3]])),
+}
