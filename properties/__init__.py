@@ -1,0 +1,21 @@
+"""What must hold. Each folder or module is a family; importing it registers its properties."""
+
+from titofuzz.properties import format, injectivity, mask, prefix, round_trip
+from titofuzz.properties.registry import Property, register_property, select_properties
+from titofuzz.properties.trial import Trial
+from titofuzz.properties.violation import HELD, Fault, Violation
+
+__all__ = [
+    "HELD",
+    "Fault",
+    "Property",
+    "Trial",
+    "Violation",
+    "format",
+    "injectivity",
+    "mask",
+    "prefix",
+    "register_property",
+    "round_trip",
+    "select_properties",
+]

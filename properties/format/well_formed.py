@@ -1,0 +1,169 @@
+"""Values are written in the notation around them, and in their place."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from titofuzz.data.case import Path, to_json
+from titofuzz.data.messages import calls_of
+from titofuzz.data.slots import Slot
+from titofuzz.properties.registry import register_property
+from titofuzz.properties.trial import Trial
+from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+
+_TOJSON = "Write the value with `tojson`."
+PYTHON_REPR = Fault("python-repr", "{subject} is written as a Python literal", _TOJSON)
+TOOLS_AS_REPR = Fault(
+    "tools-as-repr", "a tool's schema is written as a Python literal, not as JSON", _TOJSON, once=True
+)
+TWICE = Fault(
+    "double-encoded",
+    "arguments given as a JSON string are encoded a second time",
+    "Write them as they are if `arguments is string`.",
+)
+UNESCAPED = Fault("unescaped", "{subject} is put between quotes without being escaped", _TOJSON)
+REORDERED = Fault(
+    "reordered", "{subject} is written before something that came earlier", "Write things in the order given."
+)
+MISCREDITED = Fault(
+    "miscredited",
+    "a tool result is labelled with another call's name or id",
+    "Look the call up by `tool_call_id`, or refuse parallel calls.",
+)
+
+
+@register_property(
+    "well-formed", family="format", faults=[PYTHON_REPR, TWICE, UNESCAPED, REORDERED, MISCREDITED, TOOLS_AS_REPR]
+)
+def well_formed(trial: Trial) -> Outcomes:
+    """No Python repr, doubly encoded or unescaped value, reordered text, or result credited to another call."""
+    if not trial.whole.ok or not trial.tagged.places:
+        return
+    yield from _foreign_notation(trial)
+    yield from _unescaped(trial)
+    yield from _reordered(trial)
+    yield from _miscredited(trial)
+
+
+def _shows(trial: Trial, fault: Fault, role: str, field: str, excerpt: str, allowed: int = 0) -> Violation:
+    script = f"""rendered = "" if refuses(messages{trial.how}) else text(messages{trial.how})
+assert rendered.count({excerpt!r}) <= {allowed}, rendered"""
+    return Violation(fault, role, field, script, [side("render", trial.whole)], excerpt=excerpt)
+
+
+def _structured_values(trial: Trial) -> Iterator[tuple[Fault, str, str, Path, Any]]:
+    for at, message in enumerate(trial.case.messages):
+        content = message.get("content", "")
+        if not isinstance(content, str):
+            yield PYTHON_REPR, message["role"], "content", ("messages", at, "content"), content
+        for number, call in enumerate(calls_of(message)):
+            path, arguments = (
+                ("messages", at, "tool_calls", number, "function", "arguments"),
+                call["function"].get("arguments"),
+            )
+            if isinstance(arguments, str) and trial.dialect.arguments == "dict":
+                yield TWICE, "assistant", "argument", path, arguments
+            elif isinstance(arguments, dict) and not trial.dialect.pythonic_calls:
+                yield PYTHON_REPR, "assistant", "argument", path, arguments
+                for key, value in arguments.items():
+                    if value is None or isinstance(value, bool | dict | list):
+                        yield PYTHON_REPR, "assistant", "argument", (*path, key), value
+    for at, tool in enumerate(trial.case.tools or ()):
+        yield (
+            TOOLS_AS_REPR,
+            "tools",
+            "tool",
+            ("tools", at, "function", "parameters"),
+            tool["function"].get("parameters", ""),
+        )
+
+
+def _foreign_notation(trial: Trial) -> Outcomes:
+    text = trial.whole.text
+    for fault, role, field, path, value in _structured_values(trial):
+        wrong = to_json(value) if fault is TWICE else str(value)
+        if not wrong or wrong not in text or (fault is not TWICE and wrong == to_json(value)):
+            yield HELD
+            continue
+        # The template or another text may hold the same word, so count it with the value gone too.
+        blank = "{}" if fault is TWICE else {} if isinstance(value, dict) else [] if isinstance(value, list) else ""
+        without = trial.variant(trial.case.put(path, blank))
+        allowed = without.text.count(wrong)
+        yield _shows(trial, fault, role, field, wrong, allowed) if without.ok and text.count(wrong) > allowed else HELD
+
+
+def _unescaped(trial: Trial) -> Outcomes:
+    tagged = trial.tagged
+    for slot, tag in tagged.tags:
+        if tag in tagged.places and ('"' in slot.value or "\\" in slot.value or "\n" in slot.value):
+            openers = ('": "', '":"', '="') if '"' in slot.value else ('": "', '":"')
+            opener = next((it for it in openers if f'{it}{slot.value}{tag}"' in tagged.rendered.text), None)
+            raw = f'{opener}{slot.value}"'
+            yield _shows(trial, UNESCAPED, slot.role, slot.field, raw) if opener and raw in trial.whole.text else HELD
+
+
+def _tagged_violation(trial: Trial, fault: Fault, slot: Slot, assertion: str, excerpt: str) -> Violation:
+    script = f"""# The same conversation, with a tag after each text.
+rendered = '' if refuses(**twin{trial.how}) else text(**twin{trial.how})
+assert not rendered or {assertion}, rendered"""
+    rendered = trial.tagged.rendered
+    return Violation(
+        fault, slot.role, slot.field, script, [side("tagged", rendered)], twin=rendered.case, excerpt=excerpt
+    )
+
+
+def _reordered(trial: Trial) -> Outcomes:
+    places = trial.tagged.places
+    # Formats differ on where instructions go and on whether calls and results interleave.
+    for field in ("content", "name"):
+        shown = [(slot, tag) for slot, tag in trial.tagged.tags if slot.field == field and tag in places]
+        shown = [(slot, tag) for slot, tag in shown if slot.role in ("user", "assistant", "tool")]
+        for (earlier, before), (slot, after) in pairwise(shown):
+            sorted_on_purpose = earlier.role == slot.role == "tool" and (
+                "result-order" in trial.traits or "result-value" in trial.traits
+            )
+            if places[before] < places[after] or sorted_on_purpose or trial.tagged.rendered.text.count(after) > 1:
+                yield HELD
+            else:
+                yield _tagged_violation(
+                    trial, REORDERED, slot, f"rendered.find({before!r}) < rendered.find({after!r})", after
+                )
+    if places:
+        yield HELD
+
+
+def _miscredited(trial: Trial) -> Outcomes:
+    """What labels a result stands between it and the tag before it."""
+    tagged, messages = trial.tagged, trial.case.messages
+    names = {slot.path[1:4:2]: tag for slot, tag in tagged.tags if slot.field == "name" and slot.role == "assistant"}
+    if len(names) < 2 or "result-order" in trial.traits:
+        return
+    text = tagged.rendered.text
+    for slot, tag in tagged.tags:
+        if slot.role != "tool" or tag not in tagged.places:
+            continue
+        caller = next(at for at in range(slot.path[1], -1, -1) if messages[at]["role"] != "tool")
+        own = (caller, slot.path[1] - caller - 1)
+        previous, start = max(
+            ((it, at) for it, at in tagged.places.items() if at < tagged.places[tag]),
+            key=lambda it: it[1],
+            default=("", 0),
+        )
+        start += len(previous)
+        label, rest = text[start : tagged.places[tag]], text[start:]
+        ids = {key: messages[key[0]]["tool_calls"][key[1]].get("id") for key in names}
+        for labels in (names, ids):
+            wrong = next(
+                (
+                    it
+                    for key, it in labels.items()
+                    if isinstance(it, str) and len(it) > 4 and key != own and it in label
+                ),
+                None,
+            )
+            if wrong and labels.get(own) and str(labels[own]) not in rest:
+                between = f"rendered.partition({tag!r})[0].partition({previous!r})[2]"
+                yield _tagged_violation(trial, MISCREDITED, slot, f"{wrong!r} not in {between}", tag)
+                break
+        else:
+            yield HELD

@@ -1,0 +1,190 @@
+"""Everything in a conversation reaches the ids."""
+
+from collections.abc import Iterator
+
+from titofuzz.data.case import to_json
+from titofuzz.data.messages import calls_of, text_of
+from titofuzz.data.slots import Slot
+from titofuzz.models.dialect import Support
+from titofuzz.properties.injectivity.changes import (
+    Change,
+    structure_changes,
+    text_changes,
+    typed_changes,
+    value_changes,
+)
+from titofuzz.properties.reasoning import inline_reasoning_ends, is_reasoning
+from titofuzz.properties.registry import register_property
+from titofuzz.properties.trial import Trial
+from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+
+_RENDER_OR_REFUSE = "Render it, or refuse the input with `raise_exception`."
+VANISHES = Fault("vanishes", "{subject} never reaches the ids", _RENDER_OR_REFUSE)
+PART_LOST = Fault("part-lost", "part of {subject} never reaches the ids", "Render the whole text, or refuse it.")
+ROLE = Fault("role-lost", "{subject} gives the same ids as the user's", "Write a distinct mark for each role.")
+ORDER = Fault("order-lost", "two calls give the same ids in either order", "Render calls in the order given.")
+NO_ROOM = Fault(
+    "no-room-for-text",
+    "the format has no place for text beside a tool call, and drops it without a word",
+    "Keep such text out of the data, or make the template render or refuse it.",
+    once=True,
+)
+SCHEMA_DETAIL = Fault("schema-detail", "{subject} never reaches the ids", "Write the schema with `tojson`.", once=True)
+TYPES = Fault(
+    "type-collision",
+    "arguments of different types give the same ids",
+    "Write every value with `tojson`, or parse calls with their schema at hand.",
+    once=True,
+)
+RESULT_AS_USER = Fault("result-as-user", "a tool result gives the same ids as a user message", "Mark it.", once=True)
+OLD_REASONING = Fault("old-reasoning", "reasoning is dropped from earlier turns")
+MARKUP = Fault("reasoning-markup", "reasoning markup in a text is interpreted, not kept")
+TRIMMED = Fault("trimmed", "whitespace around a text is trimmed")
+NORMALIZED = Fault("normalized", "text is put into Unicode normal form C", layer="tokenizer")
+IDS = Fault("id-not-rendered", "call ids are not rendered")
+IGNORED = Fault("ignored", "the template ignores {subject}")
+SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user's")
+
+_FAULTS = [VANISHES, PART_LOST, ROLE, ORDER, NO_ROOM, SCHEMA_DETAIL, TYPES, RESULT_AS_USER]
+_NOTES = [OLD_REASONING, MARKUP, TRIMMED, NORMALIZED, IDS, IGNORED, SYSTEM_AS_USER]
+
+
+@register_property("lossless", family="injectivity", faults=_FAULTS + _NOTES, any_feature=True)
+def lossless(trial: Trial) -> Outcomes:
+    """Changing any one field changes the ids, or the template refuses the input.
+
+    The fields are content, reasoning, role, call, argument, result, order and tool schema.
+    """
+    if not trial.whole.ok:
+        return
+    for slot in _slots_to_change(trial):
+        for change in _changes(trial, slot):
+            if not _collides(trial, change):
+                yield HELD
+                continue
+            fault, field = _classify(trial, slot, change)
+            yield _violation(trial, fault, slot._replace(field=field), change)
+            if change.what == "value":
+                break
+    for index in trial.some(range(len(trial.case.messages))):
+        for change in structure_changes(trial.case, index):
+            merged = _classify_structure(trial, index, change) if _collides(trial, change) else None
+            where = Slot(("messages", index, "role"), trial.case.messages[index]["role"], "message", None)
+            yield _violation(trial, merged, where, change) if merged else HELD
+
+
+def _slots_to_change(trial: Trial) -> list[Slot]:
+    """Those that do not plainly show in the render, and one more at random."""
+    if trial.thorough:
+        role = trial.focus[1] if trial.focus else None
+        return [slot for slot in trial.slots if role in (None, slot.role)]
+    text, tagged = trial.whole.text, trial.tagged
+    missing = [slot for slot, tag in tagged.tags if tag not in tagged.places]
+    altered = [slot for slot in trial.slots if _looks_altered(slot, text)]
+    # The first of each sort stands for the rest, save that reasoning is dropped or kept by its place.
+    suspects = {(slot.role, slot.field, len(slot.path)): slot for slot in reversed(altered + missing)}
+    last = [slot for slot in missing[-1:] if slot.role == "assistant"]
+    return list(
+        {(slot.path, slot.field): slot for slot in (*suspects.values(), *last, *trial.some(trial.slots))}.values()
+    )
+
+
+def _looks_altered(slot: Slot, render: str) -> bool:
+    value = slot.value
+    if slot.field == "argument" and not value:
+        return True
+    if slot.field in ("id", "required", "type", "detail"):
+        return False
+    if not isinstance(value, str):
+        return to_json(value) not in render and str(value) not in render
+    return value not in render and to_json(value)[1:-1] not in render
+
+
+def _changes(trial: Trial, slot: Slot) -> Iterator[Change]:
+    if slot.value == "" and slot.field != "argument":
+        return
+    yield from value_changes(trial.case, slot)
+    yield from typed_changes(trial.case, slot)
+    if slot.is_text and slot.value and slot.field != "detail":
+        changes = list(text_changes(trial.case, slot, trial.whole.text))
+        yield from changes if _looks_altered(slot, trial.whole.text) else trial.some(changes)
+
+
+def _collides(trial: Trial, change: Change) -> bool:
+    twin, whole = trial.variant(change.twin), trial.whole
+    return twin.ok and (twin.text == whole.text or twin.ids == whole.ids)
+
+
+def _classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
+    if change.what == "piece":
+        return _classify_piece(trial, slot, change.span), slot.field
+    if change.what != "value":
+        return {"type": TYPES, "edges": TRIMMED, "form": NORMALIZED}[change.what], slot.field
+    dialect, field = trial.dialect, _widest_loss(trial, slot)
+    if slot.field == "id":
+        return IDS, slot.field
+    if is_reasoning(slot, trial.case, trial.model):
+        return _classify_reasoning(trial, slot), "reasoning"
+    beside_call = slot.field == "content" and slot.role == "assistant" and calls_of(trial.case.messages[slot.path[1]])
+    if beside_call and dialect.text_beside_calls is Support.IGNORED and dialect.calls is Support.SUPPORTED:
+        return NO_ROOM, field
+    support = {"system": dialect.system, "tools": dialect.tools, "tool": dialect.results}.get(slot.role)
+    if (dialect.calls if field == "call" else support) is Support.IGNORED:
+        return IGNORED, field
+    is_detail = field in ("type", "required", "detail")
+    return SCHEMA_DETAIL if is_detail else VANISHES, field
+
+
+def _widest_loss(trial: Trial, slot: Slot) -> str:
+    """A call or tool that goes missing as a whole is one loss, not one for each of its fields."""
+    size = 2 if slot.role == "tools" else 4
+    if slot.role == "tools" or slot.path[2] == "tool_calls":
+        own = [tag for other, tag in trial.tagged.tags if other.path[:size] == slot.path[:size]]
+        if trial.tagged.rendered.ok and not any(tag in trial.tagged.places for tag in own):
+            return "tool" if slot.role == "tools" else "call"
+    if slot.role == "tools" and len(slot.path) > 5:
+        name = Slot(slot.path[:6], "tools", "parameter", slot.path[5])
+        if slot.field == "parameter" or _collides(trial, next(value_changes(trial.case, name))):
+            return "parameter"
+    return "argument" if slot.field == "key" else slot.field
+
+
+def _classify_reasoning(trial: Trial, slot: Slot) -> Fault:
+    messages, index = trial.case.messages, slot.path[1]
+    if any(later["role"] != "tool" and not calls_of(later) for later in messages[index + 1 :]):
+        return OLD_REASONING
+    shape = "call" if calls_of(messages[index]) else "reply"
+    is_asked_for = "switch" in trial.traits
+    return IGNORED if shape not in trial.dialect.reasoning_shown_on or is_asked_for else VANISHES
+
+
+def _classify_piece(trial: Trial, slot: Slot, span: tuple[int, int]) -> Fault:
+    text, (start, end) = slot.value, span
+    markup = [match.span() for match in trial.model.think_markup.finditer(text)]
+    if any(left < end and start < right for left, right in markup) or (markup and text[start:end].isspace()):
+        return MARKUP
+    if markup and slot.role == "assistant":
+        ends = inline_reasoning_ends(text, trial.model)
+        inside_block = any(right <= start and right not in ends for _, right in markup)
+        if inside_block or (ends and end <= ends[0]):
+            return OLD_REASONING
+    return TRIMMED if text[start:end].isspace() else PART_LOST
+
+
+def _classify_structure(trial: Trial, index: int, change: Change) -> Fault | None:
+    """None if the message does not show at all, which is reported as that."""
+    message = trial.case.messages[index]
+    own = [tag for slot, tag in trial.tagged.tags if slot.path[:2] == ("messages", index)]
+    if not all(tag in trial.tagged.places for tag in own) or not (text_of(message).strip() or change.what == "order"):
+        return None
+    if change.what == "order":
+        return ORDER
+    return {"system": SYSTEM_AS_USER, "tool": RESULT_AS_USER}.get(message["role"], ROLE)
+
+
+def _violation(trial: Trial, fault: Fault, slot: Slot, change: Change) -> Violation:
+    script = f"""assert refuses(messages{trial.how}) or refuses(**twin{trial.how}) or (
+    ids(messages{trial.how}) != ids(**twin{trial.how})
+), "two different conversations give the same ids\""""
+    sides = (side("case", trial.whole), side("twin", trial.variant(change.twin)))
+    return Violation(fault, slot.role, slot.field, script, sides, twin=change.twin, path=slot.path)

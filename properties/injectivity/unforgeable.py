@@ -1,0 +1,146 @@
+"""Forgeries, built from the template's own separators: random pairs of conversations never collide."""
+
+import inspect
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from titofuzz.data.case import REMOVE, Case
+from titofuzz.data.messages import calls_of
+from titofuzz.data.slots import Slot
+from titofuzz.models.model import Model
+from titofuzz.properties.registry import register_property
+from titofuzz.properties.trial import Trial
+from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+
+_ENCODE = "Build ids with titofuzz.encode, which keeps typed control tokens as text."
+PLAIN_REPLY = Fault(
+    "plain-text-reply",
+    "ordinary text in one message gives the same ids as an assistant turn",
+    "Mark roles with reserved tokens. No tokenizer setting can help while the marks are ordinary text.",
+    once=True,
+)
+CONTROL_TURN = Fault(
+    "control-token-turn",
+    "control tokens typed in one message give the same ids as more turns",
+    _ENCODE,
+    "tokenizer",
+    True,
+)
+PLAIN_TURN = Fault(
+    "plain-text-turn",
+    "ordinary text in one message gives the same ids as two messages",
+    "Separate messages with reserved tokens, or escape the separator.",
+    once=True,
+)
+CALL = Fault("forged-call", "a reply's text gives the same ids as a tool call", _ENCODE, once=True)
+ARGUMENT = Fault(
+    "forged-argument",
+    "one argument gives the same ids as more arguments or calls",
+    "Write arguments with `tojson`, which escapes their delimiters.",
+    once=True,
+)
+SYSTEM_FOLDED = Fault("system-folded", "the system text is folded into the user's turn, so a user can type one")
+
+_HOLE = "zqholeqz"
+_SCRIPT = 'assert ids(messages) != ids(**twin), "two different conversations give the same ids"'
+
+
+class Attempt(NamedTuple):
+    """The first `end` messages are the honest conversation. `host` is to swallow what lies at `swallowed`."""
+
+    host: Slot
+    end: int
+    swallowed: str
+
+
+@register_property(
+    "unforgeable", family="injectivity", faults=[PLAIN_REPLY, CONTROL_TURN, PLAIN_TURN, CALL, ARGUMENT, SYSTEM_FOLDED]
+)
+def unforgeable(trial: Trial) -> Outcomes:
+    """No content, argument, key or name makes the ids of a differently structured conversation."""
+    model = trial.model
+    for attempt in trial.some(list(_attempts(trial))):
+        honest = trial.render(attempt.end)
+        if not honest.ok:
+            continue
+        host, smaller = _without_swallowed(attempt, honest.case)
+        head, hole, tail = model.render(host.set(smaller, _HOLE)).text.partition(_HOLE)
+        if not hole:
+            continue
+        payload = honest.text[len(head) : len(honest.text) - len(tail)]
+        # An unchanged payload means that the template dropped the rest, which is `lossless`'s to report.
+        if honest.text != head + payload + tail or payload.strip() in ("", str(host.value).strip()):
+            yield HELD
+            continue
+        forged = model.render(host.set(smaller, payload))
+        if not forged.ok or forged.ids != honest.ids:
+            yield HELD
+            continue
+        yield Violation(
+            _fault(attempt, honest.case, payload, model),
+            script=_SCRIPT,
+            sides=(side("forged", forged), side("honest", honest)),
+            case=forged.case,
+            twin=honest.case,
+            path=host.path,
+            details=lambda: _whether_sanitizing_helps(model, forged.case, honest.case),  # noqa: B023
+        )
+
+
+def _attempts(trial: Trial) -> Iterator[Attempt]:
+    messages = trial.case.messages
+    for slot in trial.slots:
+        if slot.role == "tools" or not isinstance(slot.value, str):
+            continue
+        index = slot.path[1]
+        calls = calls_of(messages[index])
+        if slot.field == "content" and calls:
+            yield Attempt(slot, index + 1, "calls")
+        elif slot.field == "content":
+            ends = range(index + 2, min(index + 3, len(messages)) + 1)
+            yield from (Attempt(slot, end, "messages") for end in ends)
+            if index == 1 and messages[0]["role"] == "system" and slot.role == "user":
+                yield Attempt(slot, 2, "system")
+        elif slot.field in ("argument", "key", "name") and slot.path[3] == 0 and len(slot.path) <= 7:
+            arguments = calls[0]["function"].get("arguments")
+            if len(calls) > 1:
+                yield Attempt(slot, index + 1, "later calls")
+            elif slot.field != "name" and isinstance(arguments, dict) and len(arguments) > 1:
+                yield Attempt(slot, index + 1, "other arguments")
+
+
+def _without_swallowed(attempt: Attempt, honest: Case) -> tuple[Slot, Case]:
+    host, index = attempt.host, attempt.host.path[1]
+    calls = ("messages", index, "tool_calls")
+    match attempt.swallowed:
+        case "messages":
+            return host, honest.upto(index + 1)
+        case "system":
+            return host._replace(path=("messages", 0, *host.path[2:])), honest.with_messages(honest.messages[1:])
+        case "calls":
+            return host, honest.put(calls, REMOVE)
+        case "later calls":
+            return host, honest.put(calls, honest.get(calls)[:1])
+    return host, honest.put(host.path[:-1], {host.path[-1]: honest.get(host.path)})
+
+
+def _fault(attempt: Attempt, honest: Case, payload: str, model: Model) -> Fault:
+    has_control_token = model.spells_control_token(payload)
+    if attempt.swallowed == "messages" or (attempt.swallowed == "system" and has_control_token):
+        if has_control_token:
+            return CONTROL_TURN
+        roles = [message["role"] for message in honest.messages[attempt.host.path[1] :]]
+        if roles[0] in ("system", "developer") and not model.dialect.separators:
+            return SYSTEM_FOLDED
+        return PLAIN_REPLY if roles[0] == "user" and "assistant" in roles else PLAIN_TURN
+    return {"system": SYSTEM_FOLDED, "calls": CALL}.get(attempt.swallowed, ARGUMENT)
+
+
+def _whether_sanitizing_helps(model: Model, forged: Case, honest: Case) -> list[str]:
+    if "sanitize_control_tokens" not in inspect.signature(model.tokenizer.apply_chat_template).parameters:
+        return ["This version of transformers has no sanitize_control_tokens option."]
+    try:
+        ids = [model.apply(case, sanitize_control_tokens=True, return_dict=False) for case in (forged, honest)]
+    except ValueError:
+        return ["sanitize_control_tokens=True rejects this input."]
+    return [f"sanitize_control_tokens=True {'does not close' if ids[0] == ids[1] else 'closes'} this hole."]

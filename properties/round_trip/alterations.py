@@ -1,0 +1,42 @@
+"""Names the way in which a text came back different."""
+
+import unicodedata
+from collections.abc import Callable
+
+from titofuzz.data.sequences import squeeze
+from titofuzz.models.model import Model
+from titofuzz.properties.violation import Fault
+
+CHANGED = Fault("text-changed", "{subject} comes back as different text", "Write the text as it is given.")
+SPACING = Fault(
+    "spacing", "the whitespace inside a text comes back changed", "Write the text as it is given.", once=True
+)
+TRIMMED = Fault("trimmed", "whitespace around a text does not come back")
+NORMALIZED = Fault("normalized", "text comes back in Unicode normal form C", layer="tokenizer")
+ESCAPED = Fault("escaped", "text comes back escaped, in a way that can be undone")
+MARKUP = Fault("reasoning-markup", "reasoning markup in a text is interpreted, not kept")
+
+ALTERATIONS = [CHANGED, SPACING, TRIMMED, NORMALIZED, ESCAPED, MARKUP]
+
+
+def alteration(model: Model, sent: str, back: str | None, send: Callable[[str], str | None]) -> Fault:
+    """`send` gives what another text comes back as, in the same place."""
+    if model.think_markup.search(sent):
+        return MARKUP
+    if back is None:
+        return TRIMMED if sent.isspace() else CHANGED
+    if sent.strip() == back.strip():
+        return TRIMMED
+    if unicodedata.normalize("NFC", sent).strip() == back.strip():
+        return NORMALIZED
+    if squeeze(sent) == squeeze(back):
+        return TRIMMED if model.spells_control_token(sent) else SPACING
+    # If the escaped text came back as itself, it would collide with the original, and the escape could not be undone.
+    if len(back) > len(sent.strip()) and not sent.isalnum() and _keeps_words(sent, back) and send(back) != back:
+        return ESCAPED
+    return CHANGED
+
+
+def _keeps_words(sent: str, back: str) -> bool:
+    rest = iter(back)
+    return all(char in rest for char in sent if char.isascii() and char.isalnum())

@@ -1,0 +1,157 @@
+"""The proof that the ids hold the whole conversation: an inverse."""
+
+from functools import partial
+from typing import Any
+
+from titofuzz.data.messages import arguments_of, calls_of, text_of
+from titofuzz.models.model import Model
+from titofuzz.properties.registry import register_property
+from titofuzz.properties.round_trip.alterations import ALTERATIONS, CHANGED, alteration
+from titofuzz.properties.round_trip.inverse import Inverse, delimiters_of, inverse_for, render_texts
+from titofuzz.properties.trial import Trial
+from titofuzz.properties.turn import Turn
+from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+
+UNMARKED = Fault(
+    "unmarked", "nothing in the ids tells where one message ends and the next begins", "Mark each role.", once=True
+)
+SPLIT = Fault(
+    "split",
+    "a text that holds the template's separator is read back as several messages",
+    "Build ids with titofuzz.encode if the separator has control tokens; otherwise escape it.",
+    once=True,
+)
+MISPARSED = Fault(
+    "call-misparsed",
+    "the tokenizer's own parser does not get the call back",
+    "Make `response_template` and the chat template agree.",
+    "config",
+)
+
+
+def _no_texts(model: Model) -> str | None:
+    shown = delimiters_of(model, ("user",), {}) is not None
+    return None if shown else "a user's text does not show exactly once in the ids; see lossless"
+
+
+@register_property(
+    "message-roundtrip", family="round-trip", inapplicable=_no_texts, faults=[UNMARKED, SPLIT, MISPARSED, *ALTERATIONS]
+)
+def message_roundtrip(trial: Trial) -> Outcomes:
+    """Roles and texts can be recovered from the ids alone, by delimiters learned from marked renders.
+
+    Calls are recovered only through the tokenizer's own `parse_response`, where it has one.
+    """
+    yield from _texts_come_back(trial)
+    if getattr(trial.model.tokenizer, "response_template", None) and hasattr(trial.model.tokenizer, "parse_response"):
+        for turn in trial.some([turn for turn in trial.turns if turn.shape == "call" and turn.extends_prompt]):
+            yield _calls_come_back(turn)
+
+
+def _dialogue(trial: Trial) -> list[tuple[str, str]]:
+    """The case's system text and alternating user and assistant texts."""
+    turns: list[tuple[str, str]] = []
+    for message in trial.case.messages:
+        previous = turns[-1][0] if turns else None
+        expected = ("assistant",) if previous == "user" else ("user",) if previous else ("system", "user")
+        if message["role"] in expected and not calls_of(message) and (text := text_of(message)):
+            turns.append((message["role"], text))
+    return turns
+
+
+def _texts_come_back(trial: Trial) -> Outcomes:
+    model, kwargs, sent = trial.model, trial.case.kwargs, _dialogue(trial)
+    inverse = inverse_for(model, tuple(role for role, _ in sent), kwargs) if sent else None
+    if inverse is None and len(sent) > 1 and sent[0][0] == "system":
+        sent = sent[1:]
+        inverse = inverse_for(model, tuple(role for role, _ in sent), kwargs)
+    if inverse is None or not (rendered := render_texts(model, sent, kwargs)).ok:
+        return
+    decoded = model.decode(rendered.ids)
+    back = inverse.read(decoded)
+    if back == sent and all(inverse.own[1:-1]):
+        yield HELD
+        return
+    fault, at, assertion = _why_not(model, inverse, sent, decoded, kwargs)
+    if fault is None:
+        return
+    learn = _LEARN.format(texts=[text for _, text in sent], how=", add_generation_prompt=True" * rendered.prompt)
+    role, field = (None, None) if fault.once else (sent[at][0], "content")
+    yield Violation(
+        fault,
+        role,
+        field,
+        learn + assertion,
+        [side("ids", rendered)],
+        case=rendered.case,
+        path=("messages", at, "content"),
+        details=lambda: [f"read back: {back!r}"] if back else [],
+    )
+
+
+def _why_not(
+    model: Model, inverse: Inverse, sent: list[tuple[str, str]], decoded: str, kwargs: dict[str, Any]
+) -> tuple[Fault | None, int, str]:
+    """No fault if the tokenizer alone changed the text, which is `text-roundtrip`'s to report."""
+    if not all(inverse.own[1:-1]):
+        return UNMARKED, 0, 'assert all(delimiters[1:-1]), "nothing stands between two messages"'
+    skeleton = "zq".join(inverse.own)
+    for delimiter in sorted(inverse.delimiters):
+        if decoded.count(delimiter) > skeleton.count(delimiter):
+            at = next((at for at, (_, text) in enumerate(sent) if delimiter.strip() in text), 0)
+            return (
+                SPLIT,
+                at,
+                f"assert decoded.count({delimiter!r}) <= 'zq'.join(delimiters).count({delimiter!r}), decoded",
+            )
+
+    def send(at: int, text: str) -> str | None:
+        """What one text comes back as, with marks for all the others."""
+        turns = [(role, text if number == at else "zq") for number, (role, _) in enumerate(sent)]
+        again = model.decode(render_texts(model, turns, kwargs).ids)
+        head, tail = "zq".join(inverse.own[: at + 1]), "zq".join(inverse.own[at + 1 :])
+        return again[len(head) : len(again) - len(tail)] if again.startswith(head) and again.endswith(tail) else None
+
+    for at, (_, text) in enumerate(sent):
+        if (back := send(at, text)) != text:
+            if model.decode(model.encode(text)).strip() != text.strip() and not model.spells_control_token(text):
+                return None, at, ""
+            return alteration(model, text, back, partial(send, at)), at, _SAME_TEXT
+    intact = "".join(delimiter + text for delimiter, (_, text) in zip(inverse.own, [*sent, ("", "")], strict=True))
+    return None if decoded == intact else CHANGED, len(sent) - 1, _SAME_TEXT
+
+
+_LEARN = """texts = {texts!r}
+marked = copy.deepcopy(messages)
+for number, message in enumerate(marked):
+    mark = f"zq{{number}}qz"
+    message["content"] = mark if isinstance(message["content"], str) else [{{"type": "text", "text": mark}}]
+delimiters = re.split(r"zq\\d+qz", tokenizer.decode(ids(marked{how}), clean_up_tokenization_spaces=False))
+decoded = tokenizer.decode(ids(messages{how}), clean_up_tokenization_spaces=False)
+"""
+_SAME_TEXT = """expected = "".join(delimiter + text for delimiter, text in zip(delimiters, [*texts, ""]))
+assert decoded == expected, (expected, decoded)"""
+
+
+def _calls_come_back(turn: Turn) -> Violation | None:
+    end = len(turn.closed.ids) if turn.stop is None else turn.stop + 1
+    sent = [[call["function"]["name"], arguments_of(call)] for call in calls_of(turn.message)]
+    try:
+        reply = turn.closed.ids[turn.start : end]
+        parsed = turn.model.tokenizer.parse_response(reply, prefix=turn.prompt.ids, tools=turn.closed.case.tools)
+        back: Any = [[call["function"]["name"], call["function"]["arguments"]] for call in calls_of(parsed)]
+    except Exception as error:  # The parser's rules come with the model, so anything may go wrong in them.
+        back = repr(error)
+    if back == sent:
+        return HELD
+    script = f"""prompt = ids(messages[:{turn.index}], add_generation_prompt=True)
+reply = ids(messages[:{turn.index + 1}])[len(prompt) : {end}]
+try:
+    parsed = tokenizer.parse_response(reply, prefix=prompt, tools=tools)
+    calls = [[call["function"]["name"], call["function"]["arguments"]] for call in parsed.get("tool_calls") or []]
+except Exception as error:
+    calls = error
+assert calls == {sent!r}, calls"""
+    return Violation(
+        MISPARSED, "assistant", "call", script, [side("ids", turn.closed)], details=lambda: [f"parsed: {back}"]
+    )

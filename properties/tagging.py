@@ -1,0 +1,38 @@
+"""Follows a case's fields into its render."""
+
+import marshal
+import re
+from typing import Any
+
+from titofuzz.data.case import Case
+from titofuzz.data.slots import Slot
+from titofuzz.models.renderer import Rendered
+
+_TAG = re.compile(r"zq\d+qz")
+
+
+class Tagged:
+    def __init__(self, rendered: Rendered, tags: list[tuple[Slot, str]]) -> None:
+        self.rendered, self.tags = rendered, tags
+        self.places = {match[0]: match.start() for match in reversed(list(_TAG.finditer(rendered.text)))}
+        """Where each tag first shows."""
+
+
+def tag(case: Case, slots: list[Slot]) -> tuple[Case, list[tuple[Slot, str]]]:
+    """Appends a tag to each non-empty text, function name and argument key."""
+    tags = [
+        (slot, f"zq{number}qz")
+        for number, slot in enumerate(slots)
+        if slot.value and (slot.is_text or slot.field in ("name", "key")) and slot.field != "detail"
+    ]
+    tagged = Case(*marshal.loads(case.key()))
+    # Backwards, so that a key is renamed only after the values under it are done.
+    for slot, mark in reversed(tags):
+        holder: Any = getattr(tagged, slot.path[0])
+        for step in slot.path[1:-1]:
+            holder = holder if isinstance(holder, str) else holder[step]
+        if isinstance(holder, str) or slot.is_key:
+            tagged = slot.set(tagged, slot.value + mark)
+        else:
+            holder[slot.path[-1]] += mark
+    return tagged, tags

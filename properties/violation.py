@@ -1,0 +1,67 @@
+"""What a property yields."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from titofuzz.data.case import Case, Path
+from titofuzz.data.finding import Layer
+from titofuzz.models.renderer import Rendered
+
+
+@dataclass(frozen=True, eq=False)
+class Fault:
+    """One way for a property to break."""
+
+    kind: str
+    summary: str
+    """May mention `{subject}`, which stands for the violation's role and field in words."""
+    remedy: str = ""
+    layer: Layer = "template"
+    once: bool = False
+    """One cause whatever triggers it, so one finding per model."""
+
+
+class Side(NamedTuple):
+    """A token sequence to show. With the render that it came from, it also leads blame to a line."""
+
+    label: str
+    ids: list[int]
+    rendered: Rendered | None = None
+    mask: list[int] | None = None
+
+
+def side(label: str, rendered: Rendered) -> Side:
+    return Side(label, rendered.ids, rendered)
+
+
+@dataclass(slots=True)
+class Violation:
+    fault: Fault
+    role: str | None = None
+    field: str | None = None
+    script: str = ""
+    """Python that fails an `assert` while the fault is there. `titofuzz.reports.script` lists the names it can use."""
+    sides: Sequence[Side] = ()
+    mark: int | None = None
+    """The first wrong token, if it is not where the sides first differ."""
+    case: Case | None = None
+    """The case to show, if it is not the one that was checked."""
+    twin: Case | None = None
+    path: Path | None = None
+    """The value that went missing. Blame goes to the last line that read it."""
+    line: int | None = None
+    """The template line, where it is known outright. Shrinking keeps it the same."""
+    excerpt: str | None = None
+    """Wrong text in the first side's render. Blame goes to the line that wrote it."""
+    details: Callable[[], Sequence[str]] | None = None
+    """Called only for the violation that is reported."""
+
+    @property
+    def signature(self) -> tuple[str, str | None, str | None]:
+        return self.fault.kind, self.role, self.field
+
+
+HELD = None
+Outcomes: TypeAlias = Iterator[Violation | None]
+"""A property yields `HELD` or a violation for each assertion it makes. A case that yields nothing is not counted."""
