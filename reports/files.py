@@ -1,0 +1,37 @@
+"""Writing output files."""
+
+import os
+from pathlib import Path
+
+from titofuzz.errors import UsageError
+
+STATE_FOLDER = Path(".titofuzz")
+LAST_RUN = STATE_FOLDER / "last-run.json"
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Whatever goes wrong, the file is either the old one or the whole new one."""
+    # A device such as /dev/stdout cannot be replaced, and a link should go on pointing where it did.
+    in_place = path.exists() and not path.is_file()
+    target = path if in_place else path.resolve()
+    draft = target if in_place else target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+            file.flush()
+            if not in_place:
+                os.fsync(file.fileno())
+        if not in_place:
+            draft.replace(target)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not in_place and draft.exists():
+            draft.unlink()
+
+
+def prepare_state_folder() -> None:
+    """It keeps itself out of version control, as pytest's cache does."""
+    if not (STATE_FOLDER / ".gitignore").exists():
+        write_atomically(STATE_FOLDER / ".gitignore", "*\n")

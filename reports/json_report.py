@@ -1,0 +1,48 @@
+"""The JSON report."""
+
+import json
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from titofuzz.data.report import FORMAT, Report
+from titofuzz.errors import UsageError
+from titofuzz.reports.files import write_atomically
+
+T = TypeVar("T")
+
+
+def write_report(report: Report, path: Path) -> None:
+    write_atomically(path, json.dumps(report, default=jsonable) + "\n")
+
+
+def read_report(path: Path) -> Report:
+    return read_stored(path, Report, "report", FORMAT)
+
+
+def jsonable(value: Any) -> Any:
+    """A `default` for `json.dumps`."""
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return f"{value.__module__}:{getattr(value, '__qualname__', repr(value))}" if callable(value) else str(value)
+
+
+def read_stored(path: Path, shape: type[T], noun: str, newest_format: int) -> T:
+    """A versioned JSON file that titofuzz wrote."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}") from None
+    found = content.get("format") if isinstance(content, dict) else None
+    if isinstance(found, int) and found > newest_format:
+        raise UsageError(f"{path} has format {found}, and this titofuzz reads up to {newest_format}; upgrade it")
+    try:
+        return TypeAdapter(shape).validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the top level"
+        raise UsageError(f"{path} is not a titofuzz {noun}: {place}: {first['msg']}") from None

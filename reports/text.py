@@ -1,0 +1,71 @@
+"""Plain-text forms of cases and tokens, shared by every report."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from titofuzz.data.case import Case, Message, to_json
+
+_VISIBLE_WHITESPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "→"})
+_MAX_VALUE_CHARS = 300
+
+
+def printable(text: str) -> str:
+    """Control, invisible and bidirectional characters become escapes, so that text cannot drive a terminal."""
+    return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+
+
+def visible_token(token: str) -> str:
+    return printable(token.translate(_VISIBLE_WHITESPACE))
+
+
+def quoted(value: Any) -> str:
+    text = printable(to_json(value))
+    if len(text) <= _MAX_VALUE_CHARS:
+        return text
+    return f"{text[: _MAX_VALUE_CHARS - 60]}…{text[-40:]} ({len(text):,} characters)"
+
+
+def conversation_rows(case: Case) -> Iterator[tuple[str, str]]:
+    """A label and a line of text for the tools, the switches and each message."""
+    for tool in case.tools or ():
+        yield "tools", quoted(tool.get("function", tool))
+    if case.tools == []:
+        yield "tools", "[]"
+    for name, value in case.kwargs.items():
+        yield "with", f"{printable(name)}={quoted(value)}"
+    for message in case.messages:
+        yield printable(str(message.get("role"))), " ".join(_message_parts(message))
+
+
+def _message_parts(message: Message) -> Iterator[str]:
+    if "content" in message:
+        yield quoted(message["content"])
+    for key, value in message.items():
+        if key == "tool_calls" and value:
+            yield from map(_call, value)
+        elif key not in ("role", "content"):
+            yield f"{printable(key)}={quoted(value)}"
+
+
+def _call(call: dict[str, Any]) -> str:
+    function = call["function"]
+    extras = {key: value for key, value in call.items() if key != "function" and (key, value) != ("type", "function")}
+    extras |= {key: value for key, value in function.items() if key not in ("name", "arguments")}
+    arguments = quoted(function["arguments"]) if "arguments" in function else ""
+    return " ".join(
+        [
+            f"calls {printable(function['name'])}({arguments})",
+            *(f"{printable(k)}={quoted(v)}" for k, v in extras.items()),
+        ]
+    )
+
+
+def replay_command(model: str, finding_id: str, report: str | None = None) -> str:
+    # "=" keeps a name that starts with a dash from reading as an option.
+    words = ["titofuzz", "replay", *([report] if report else []), f"--model={model}", f"--id={finding_id}"]
+    return printable(shlex.join(words))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,60 @@
+"""One property on one model."""
+
+import traceback
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from titofuzz.data.finding import Finding, Use, at_least
+from titofuzz.data.report import Result
+from titofuzz.engine.ledger import Ledger
+from titofuzz.errors import LimitError, TitofuzzError, first_line
+from titofuzz.models.model import Model
+from titofuzz.properties import Property, Trial
+
+
+class Cell:
+    def __init__(self, property: Property, model: Model, uses: Collection[Use], pulse: Callable[[], None]) -> None:
+        self.property, self.model = property, model
+        self.ledger = Ledger(property, uses, pulse)
+        self.cases = 0
+        self.inapplicable: str | None = None
+        self.failure: str | None = None
+        """Why the property itself could not go on."""
+        try:
+            self.inapplicable = property.inapplicable(model) if property.inapplicable else None
+        except TitofuzzError as error:
+            self.failure = str(error)
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.inapplicable or self.failure)
+
+    def check(self, trial: Trial, on_finding: Callable[[str, Finding], None]) -> bool:
+        """Whether the property asserted anything on this case."""
+        asserted = False
+        try:
+            for violation in list(self.property.outcomes(trial)):
+                asserted = True
+                if violation and (finding := self.ledger.record(trial, violation)):
+                    on_finding(self.property.name, finding)
+        except (LimitError, MemoryError):
+            raise
+        except TitofuzzError as error:
+            self.failure = str(error)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            self.failure = f"the property raised {type(error).__name__} at {place}: {first_line(error)}"
+        self.cases += asserted
+        return asserted
+
+    def result(self, least_cases: int) -> Result:
+        name, findings = self.model.spec.name, self.ledger.findings()
+        if self.inapplicable:
+            return Result(name, self.property.name, "not-applicable", reason=self.inapplicable)
+        doubt = self.failure or self.ledger.unconfirmed
+        if any(at_least(finding.severity, "warning") for finding in findings) and not self.failure:
+            return Result(name, self.property.name, "broken", self.cases, doubt, findings)
+        if not doubt and self.cases < max(1, least_cases):
+            doubt = f"too few usable cases: {self.cases}"
+        return Result(name, self.property.name, "unchecked" if doubt else "holds", self.cases, doubt, findings)
