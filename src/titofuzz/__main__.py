@@ -1,0 +1,5 @@
+import sys
+
+from titofuzz.cli import main
+
+sys.exit(main())

@@ -1,0 +1,45 @@
+"""The engine, for Python callers."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from titofuzz.data.case import Case
+from titofuzz.data.finding import Use
+from titofuzz.data.messages import is_valid
+from titofuzz.data.report import Report
+from titofuzz.data.spec import ModelSpec, Settings
+from titofuzz.engine.run import Run
+from titofuzz.errors import UsageError
+from titofuzz.models.model import Model
+from titofuzz.models.sources import expand, with_distinct_names
+from titofuzz.properties import Trial, Violation, select_properties
+
+
+def check(
+    *models: str | Path | ModelSpec,
+    properties: Iterable[str] = (),
+    uses: Iterable[Use] = Settings.uses,
+    examples: int = Settings.examples,
+    time: float | None = None,
+    seed: int = Settings.seed,
+    jobs: int | None = None,
+    **entry: Any,
+) -> Report:
+    """What `titofuzz check` does. Further keywords are those of a zoo entry, such as `template` or `stop_tokens`."""
+    if not models:
+        raise UsageError("name at least one model")
+    entry = {key: str(value) if isinstance(value, Path) else value for key, value in entry.items()}
+    specs = [spec for model in models for spec in ([model] if isinstance(model, ModelSpec) else expand(str(model)))]
+    settings = Settings(tuple(properties), tuple(uses), examples, time, seed, jobs)
+    return Run([replace(spec, **entry) for spec in with_distinct_names(specs)], settings).finish()
+
+
+def violations(property: str, model: Model, case: Case) -> list[Violation]:
+    """Every way in which one case breaks a property or family, notes included. It runs in this process."""
+    if not is_valid(case):
+        raise UsageError("the case is not a valid conversation: it needs a user message, and a call for each result")
+    applicable = [it for it in select_properties([property]) if not (it.inapplicable and it.inapplicable(model))]
+    trial = Trial(model, case, thorough=True)
+    return [violation for it in applicable for violation in it.outcomes(trial) if violation]

@@ -1,0 +1,74 @@
+"""check, replay and explain."""
+
+import argparse
+from pathlib import Path
+
+from titofuzz.cli.options.common import (
+    MODEL,
+    AddCommand,
+    jobs_option,
+    output_options,
+    positive,
+    template_option,
+    uses_option,
+    verdict_options,
+)
+from titofuzz.data.spec import Settings
+
+
+def add_commands(command: AddCommand) -> None:
+    _check(command("check", "search models for faults"))
+    _replay(command("replay", "check a report's counterexamples again"))
+    command("explain", "say what a property means").add_argument(
+        "property", nargs="?", help="leave out to list them all"
+    )
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "models",
+        nargs="*",
+        metavar="MODEL",
+        help=f"{MODEL}; a folder of these; or a name in the zoo (default: ./zoo.toml, or else the built-in models)",
+    )
+    parser.add_argument("--zoo", type=Path, metavar="FILE", help="a zoo.toml")
+    template_option(parser)
+    parser.add_argument(
+        "-p", "--property", nargs="+", action="extend", default=[], metavar="NAME", help="properties or families"
+    )
+    uses_option(parser)
+    effort = parser.add_mutually_exclusive_group()
+    effort.add_argument(
+        "--examples",
+        type=positive(int),
+        default=Settings.examples,
+        metavar="N",
+        help="least cases per cell (default: 300)",
+    )
+    effort.add_argument("--time", type=positive(float), metavar="SECONDS", help="fuzz for this long")
+    parser.add_argument("--seed", type=int, default=Settings.seed, metavar="N", help="default: 0")
+    jobs_option(parser)
+    parser.add_argument(
+        "--corpus",
+        metavar="DIR",
+        help="keep cases that reach new branches here (default with --time: .titofuzz/corpus)",
+    )
+    verdict_options(parser)
+    parser.add_argument("-v", "--verbose", action="store_true", help="show each model's dialect and unreached branches")
+    parser.add_argument(
+        "--bridge",
+        metavar="LOOP",
+        help="the rollout loop to test: MODULE:FUNCTION, titofuzz (default), reencode, dummy-delta, fork, trl, "
+        "renderers or miles",
+    )
+    parser.add_argument("--mask", metavar="MODULE:FUNCTION", help="test this mask function, not the generation tags")
+    parser.add_argument("--weights", action="store_true", help="also look for control tokens that were never trained")
+    output_options(parser)
+
+
+def _replay(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("report", nargs="?", type=Path, help="a JSON report (default: the last run in this folder)")
+    parser.add_argument("--model", metavar="NAME", help="only this model's findings")
+    parser.add_argument("--id", metavar="ID", help="only the findings whose id starts with this")
+    template_option(parser)
+    parser.add_argument("--script", action="store_true", help="print the finding's standalone script and run nothing")

@@ -1,0 +1,71 @@
+"""Options that several commands share."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from titofuzz.data.finding import SEVERITIES, USES
+from titofuzz.data.spec import Settings
+
+MODEL = "a hub id (ID@REVISION works too), a folder, a .jinja or .gguf file, or builtin:NAME"
+
+AddCommand = Callable[[str, str], argparse.ArgumentParser]
+"""Takes a command's name and one-line summary."""
+
+
+def template_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--template", metavar="FILE", help="use this template file, or the model's template of this name"
+    )
+
+
+def uses_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--for",
+        dest="uses",
+        type=_uses,
+        default=Settings.uses,
+        metavar="USES",
+        help="of rl,sft,serving (default: rl,sft)",
+    )
+
+
+def jobs_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--jobs", type=positive(int), metavar="N", help="worker processes (default: one per core)")
+
+
+def verdict_options(parser: argparse.ArgumentParser) -> None:
+    levels = {"type": str.lower, "choices": SEVERITIES[::-1], "metavar": "LEVEL"}
+    options: dict[str, Any] = levels
+    parser.add_argument("--fail-on", default="error", help="exit 1 from error (default), warning or note up", **options)
+    parser.add_argument(
+        "--show", default="warning", help="print findings from this level up (default: warning)", **options
+    )
+
+
+def output_options(parser: argparse.ArgumentParser) -> None:
+    formats = {"json": "JSON", "html": "one HTML page", "markdown": "Markdown, for a job summary", "junit": "JUnit XML"}
+    for name, words in formats.items():
+        parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"write the report as {words}")
+
+
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = 0
+        if not 0 < value < math.inf:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a positive {'whole ' * (kind is int)}number")
+        return value
+
+    return parse
+
+
+def _uses(text: str) -> tuple[str, ...]:
+    uses = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
+    if not uses or not set(uses) <= set(USES):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of {', '.join(USES)}")
+    return uses

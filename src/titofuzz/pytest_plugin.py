@@ -1,0 +1,1 @@
+"""Runs a zoo under pytest."""

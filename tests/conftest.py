@@ -1,0 +1,87 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from titofuzz.data.spec import Settings
+from titofuzz.engine.draws import draw_sketches
+from titofuzz.engine.search import Search
+from titofuzz.models.loading import load_model
+from titofuzz.models.sources import local_path, resolve
+from titofuzz.properties import select_properties
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real tokenizers and templates."""
+    folder = os.environ.get("TITOFUZZ_TEST_DATA")
+    if not folder:
+        pytest.skip("TITOFUZZ_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def builtin_template():
+    return lambda name: (local_path(f"builtin:{name}") / "chat_template.jinja").read_text()
+
+
+@pytest.fixture
+def template_file(tmp_path, builtin_template):
+    """Writes a template: some source, or a built-in model's with each `(old, new)` edit made in it."""
+    numbers = count()
+
+    def write(source, *edits):
+        source = builtin_template(source.removeprefix("builtin:")) if source.startswith("builtin:") else source
+        for old, new in edits:
+            assert old in source
+            source = source.replace(old, new)
+        path = tmp_path / f"template{next(numbers)}.jinja"
+        path.write_text(source, encoding="utf-8")
+        return str(path)
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def search():
+    """Searches one model in this process, and gives the results by property. Keywords are those of a zoo entry."""
+    sketches = cache(draw_sketches)
+
+    def run(source, *properties, examples=40, seed=0, **entry):
+        model = load_model(replace(resolve(str(source)), **entry))
+        results = Search(model, select_properties(properties), Settings(examples=examples, seed=seed)).run(
+            sketches(seed, examples)
+        )
+        return {result.property: result for result in results}
+
+    return run
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the command line in a scratch folder. With `--json NAME`, the outcome has the parsed file as `report`."""
+
+    def run(*arguments, env=None):
+        words = [str(argument) for argument in arguments]
+        command = [sys.executable, "-m", "titofuzz", *words]
+        done = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, encoding="utf-8", env=os.environ | (env or {})
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        written = tmp_path / words[words.index("--json") + 1] if "--json" in words else None
+        done.report = json.loads(written.read_text()) if written and written.exists() else None
+        return done
+
+    return run
