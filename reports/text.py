@@ -2,12 +2,16 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from titofuzz.data.case import Case, Message, to_json
+from titofuzz.data.finding import Blame, Finding, Strip
 
+USE_NAMES = {"rl": "reinforcement learning", "sft": "fine-tuning", "serving": "serving"}
 _VISIBLE_WHITESPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "→"})
 _MAX_VALUE_CHARS = 300
+_MAX_ROWS = 12
 
 
 def printable(text: str) -> str:
@@ -15,6 +19,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
 
 
+@lru_cache(maxsize=8192)
 def visible_token(token: str) -> str:
     return printable(token.translate(_VISIBLE_WHITESPACE))
 
@@ -59,6 +64,35 @@ def _call(call: dict[str, Any]) -> str:
             *(f"{printable(k)}={quoted(v)}" for k, v in extras.items()),
         ]
     )
+
+
+def known_remark(finding: Finding) -> str:
+    return "in the baseline" + (f": {printable(finding.known_reason)}" if finding.known_reason else "")
+
+
+def rows_remark(rows: list[int]) -> str:
+    more = f" and {len(rows) - _MAX_ROWS:,} more" if len(rows) > _MAX_ROWS else ""
+    return ", ".join(map(str, rows[:_MAX_ROWS])) + more
+
+
+def hurts_remark(finding: Finding) -> str:
+    return ", ".join(USE_NAMES[use] for use in finding.hurts) if finding.severity != "note" else ""
+
+
+def blame_remark(blame: Blame) -> str:
+    if blame.line is None:
+        return printable(": ".join(filter(None, (blame.layer, blame.reason))))
+    name = f"template {blame.template}" if blame.template else blame.layer
+    return printable(f"{name}, line {blame.line}" + (f": {blame.reason}" if blame.reason else ""))
+
+
+def strips_remark(strips: list[Strip]) -> str:
+    """Which token is marked and its id in each sequence, or that the sequences are equal."""
+    if not strips or strips[0].mark is None:
+        return f"the same {strips[0].total} ids" if len(strips) > 1 else ""
+    places = [(it.ids, it.mark - it.start) for it in strips if it.mark is not None]
+    found = dict.fromkeys(str(ids[at]) if 0 <= at < len(ids) else "the end" for ids, at in places)
+    return f"token {strips[0].mark}: {' against '.join(found)}"
 
 
 def replay_command(model: str, finding_id: str, report: str | None = None) -> str:
