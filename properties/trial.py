@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 
 from titofuzz.data.case import Case
 from titofuzz.data.slots import Slot, slots_of
+from titofuzz.models.dialect import Support
 from titofuzz.models.model import Model
 from titofuzz.models.renderer import Rendered
 from titofuzz.properties.reasoning import without_reasoning
 from titofuzz.properties.tagging import Tagged, tag
 from titofuzz.properties.turn import Turn
-from titofuzz.strategies.traits import traits_of
+from titofuzz.strategies.traits import UNSUPPORTED, traits_of
 
 T = TypeVar("T")
 
@@ -83,6 +84,13 @@ class Trial:
     @cached_property
     def traits(self) -> frozenset[str]:
         return traits_of(self.case, self.model, self.slots)
+
+    @cached_property
+    def is_supported(self) -> bool:
+        """False if the case has a feature that the template refuses, ignores or loses outright. What else goes wrong
+        with such a case follows from that, so most properties leave it alone."""
+        loses_calls = self.dialect.calls is Support.PARTIAL and "calls" in self.traits
+        return not loses_calls and UNSUPPORTED not in self.traits
 
     @cached_property
     def tagged(self) -> Tagged:

@@ -8,6 +8,7 @@ from titofuzz.data.case import Message
 from titofuzz.data.messages import calls_of, make_result, reasoning_of, say, text_of
 from titofuzz.data.sequences import shared_length, starts_with
 from titofuzz.data.slots import Slot, message_slots
+from titofuzz.models.dialect import Support
 from titofuzz.models.model import Model
 from titofuzz.models.renderer import Rendered
 
@@ -79,12 +80,12 @@ class Turn:
     @cached_property
     def next_header(self) -> int | None:
         """For a reply with no stop token of its own: the stop id that opens the answer to it, if there is one."""
-        model, reply = self.model, self.model.decode(self.closed.ids[-3:]).rstrip()
+        model, reply = self.model, self.closed.text.rstrip()[-1:]
         answers = [make_result(call, _PLACEHOLDER) for call in calls_of(self.message)] or [say("user", _PLACEHOLDER)]
         messages = [*self.closed.case.messages, *map(model.dialect.express_message, answers)]
         before = model.render(self.closed.case.with_messages(messages), True).text.partition(_PLACEHOLDER)[0]
         headers = list(model.stop_text.finditer(before))
-        if not headers or not before[: headers[-1].start()].rstrip().endswith(reply.lstrip("\ufffd")):
+        if not headers or not before[: headers[-1].start()].rstrip().endswith(reply):
             return None
         return model.id_of(headers[-1][0]) if headers[-1][0] in model.control_ids else None
 
@@ -109,7 +110,14 @@ class Turn:
 
 
 def lacks_replies(model: Model) -> str | None:
+    if model.dialect.has_epilogue:
+        return "the template writes instructions after the last message, so a reply is never where the model writes"
     return None if model.dialect.shows_replies else "a final reply's text does not show in the ids; see lossless"
+
+
+def lacks_text(model: Model) -> str | None:
+    shows = model.dialect.user is Support.SUPPORTED or model.dialect.shows_replies
+    return None if shows else "no message's text shows in the ids; see lossless and renders"
 
 
 def first_of(ids: list[int], wanted: Sequence[int], start: int) -> int | None:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from titofuzz.data.case import Case, Message
-from titofuzz.data.messages import calls_of
+from titofuzz.data.case import Case, Message, Tool, to_json
+from titofuzz.data.messages import arguments_of, calls_of, make_tool, text_of
 from titofuzz.models.dialect import Dialect, Support
 from titofuzz.strategies.twists import TWISTS
 
@@ -45,9 +45,31 @@ def fit(case: Case, dialect: Dialect) -> Case:
         answered = len(calls_of(message))
         messages.append(message)
     tools = case.tools if dialect.tools.usable or dialect.calls_need_tools else None
-    if dialect.calls_need_tools and not tools and any(map(calls_of, messages)):
-        messages = [message for message in messages if message["role"] != "tool" and not calls_of(message)]
+    if not tools and (dialect.needs_tools or (dialect.calls_need_tools and any(map(calls_of, messages)))):
+        tools = _tools_for(messages)
     return dialect.express(Case(messages, tools, case.kwargs))
+
+
+def plain_equivalent(case: Case, dialect: Dialect) -> Case:
+    """The same conversation in the template's own shapes."""
+    messages = []
+    for message in case.messages:
+        content = message.get("content")
+        is_data = content is not None and not isinstance(content, str) and not text_of(message)
+        plain = {key: value for key, value in message.items() if value} | {
+            "content": to_json(content) if is_data else text_of(message)
+        }
+        if calls := calls_of(message):
+            plain["tool_calls"] = [
+                {**it, "function": {**it["function"], "arguments": arguments_of(it)}} for it in calls
+            ]
+        messages.append(plain | {"role": "system"} if message["role"] == "developer" else plain)
+    return dialect.express(Case(messages, case.tools or None, case.kwargs))
+
+
+def _tools_for(messages: list[Message]) -> list[Tool]:
+    names = {call["function"]["name"]: None for message in messages for call in calls_of(message)}
+    return [make_tool(name, "e", {}, []) for name in names or ["f"]]
 
 
 def _is_user(message: Message) -> bool:

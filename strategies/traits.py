@@ -50,10 +50,10 @@ def traits_of(case: Case, model: Model, slots: list[Slot] | None = None) -> froz
     for message in case.messages:
         traits.update(_message_traits(message, dialect))
     if case.tools is not None:
-        traits.add("tools" if case.tools else "empty-field")
+        traits.update(["tools"] if case.tools else ["tools", "empty-field"])
         for tool in case.tools:
             traits.update(_tool_traits(tool))
-    elif "calls" in traits and dialect.calls_need_tools:
+    elif dialect.needs_tools or ("calls" in traits and dialect.calls_need_tools):
         traits.add("omitted-field")
     known: dict[str, frozenset[str]] = model.memo.setdefault("text traits", {})
     if len(known) > 20_000:

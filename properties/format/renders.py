@@ -3,7 +3,8 @@
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation
-from titofuzz.strategies.traits import GUESSED, UNSUPPORTED, UNUSUAL
+from titofuzz.strategies.sketch import plain_equivalent
+from titofuzz.strategies.traits import GUESSED
 
 CRASH = Fault(
     "crash", "the template crashes on a valid conversation", "Handle this input, or refuse it with `raise_exception`."
@@ -15,7 +16,6 @@ SHAPE_REFUSED = Fault(
 )
 REFUSED = Fault("refused", "the template refuses this conversation on purpose")
 
-_HAS_PLAIN_EQUIVALENT = {"content-form", "null-content", "argument-form", "empty-field", "developer", "result-value"}
 _CRASH_SCRIPT = """try:
     text(messages[:{end}], add_generation_prompt={prompt})
 except Exception as error:
@@ -40,15 +40,10 @@ def renders(trial: Trial) -> Outcomes:
         # Where the input was a guess, so is the claim that it is valid.
         if GUESSED in trial.traits:
             return
-        unusual = trial.traits & UNUSUAL
-        if not failure.refused:
-            fault = CRASH
-        else:
-            fault = (
-                SHAPE_REFUSED
-                if unusual and unusual <= _HAS_PLAIN_EQUIVALENT and UNSUPPORTED not in unusual
-                else REFUSED
-            )
+        fault = CRASH
+        if failure.refused:
+            plain = plain_equivalent(trial.case.upto(end), trial.dialect)
+            fault = SHAPE_REFUSED if trial.model.render(plain, prompt).ok else REFUSED
         script = (_REFUSAL_SCRIPT if failure.refused else _CRASH_SCRIPT).format(end=end, prompt=prompt)
         details = [f"{failure.type}: {failure.message}"]
         yield Violation(fault, script=script, line=failure.line, details=details.copy)

@@ -9,8 +9,11 @@ from titofuzz.data.messages import calls_of
 from titofuzz.data.slots import Slot
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
+from titofuzz.properties.turn import lacks_text
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
+_DISTINCTIVE_ID = 5
+"""A shorter id could be in the render by chance."""
 _TOJSON = "Write the value with `tojson`."
 PYTHON_REPR = Fault("python-repr", "{subject} is written as a Python literal", _TOJSON)
 TOOLS_AS_REPR = Fault(
@@ -33,7 +36,10 @@ MISCREDITED = Fault(
 
 
 @register_property(
-    "well-formed", family="format", faults=[PYTHON_REPR, TWICE, UNESCAPED, REORDERED, MISCREDITED, TOOLS_AS_REPR]
+    "well-formed",
+    family="format",
+    inapplicable=lacks_text,
+    faults=[PYTHON_REPR, TWICE, UNESCAPED, REORDERED, MISCREDITED, TOOLS_AS_REPR],
 )
 def well_formed(trial: Trial) -> Outcomes:
     """No Python repr, doubly encoded or unescaped value, reordered text, or result credited to another call."""
@@ -133,37 +139,31 @@ def _reordered(trial: Trial) -> Outcomes:
 
 
 def _miscredited(trial: Trial) -> Outcomes:
-    """What labels a result stands between it and the tag before it."""
+    """What labels a result stands between it and the turn or result before it."""
     tagged, messages = trial.tagged, trial.case.messages
     names = {slot.path[1:4:2]: tag for slot, tag in tagged.tags if slot.field == "name" and slot.role == "assistant"}
     if len(names) < 2 or "result-order" in trial.traits:
         return
+    ids = {key: messages[key[0]]["tool_calls"][key[1]].get("id") for key in names}
+    ids = {key: id for key, id in ids.items() if isinstance(id, str) and len(id) >= _DISTINCTIVE_ID}
     text = tagged.rendered.text
     for slot, tag in tagged.tags:
-        if slot.role != "tool" or tag not in tagged.places:
+        if slot.role != "tool" or (end := tagged.places.get(tag)) is None:
             continue
         caller = next(at for at in range(slot.path[1], -1, -1) if messages[at]["role"] != "tool")
         own = (caller, slot.path[1] - caller - 1)
-        previous, start = max(
-            ((it, at) for it, at in tagged.places.items() if at < tagged.places[tag]),
-            key=lambda it: it[1],
-            default=("", 0),
-        )
-        start += len(previous)
-        label, rest = text[start : tagged.places[tag]], text[start:]
-        ids = {key: messages[key[0]]["tool_calls"][key[1]].get("id") for key in names}
-        for labels in (names, ids):
-            wrong = next(
-                (
-                    it
-                    for key, it in labels.items()
-                    if isinstance(it, str) and len(it) > 4 and key != own and it in label
-                ),
-                None,
-            )
-            if wrong and labels.get(own) and str(labels[own]) not in rest:
-                between = f"rendered.partition({tag!r})[0].partition({previous!r})[2]"
-                yield _tagged_violation(trial, MISCREDITED, slot, f"{wrong!r} not in {between}", tag)
-                break
+        start = max((at for at in tagged.places.values() if at < end), default=0)
+        start = max([start, *(stop.end() for stop in trial.model.stop_text.finditer(text, start, end))][:2])
+        label = text[start + 1 : end]
+        suspects = [
+            other
+            for labels in (names, ids)
+            if own in labels and labels[own] not in text[start:]
+            for other in labels.values()
+            if other in label
+        ]
+        if suspects:
+            before_result = f"rendered.partition({tag!r})[0][-{len(label)}:]"
+            yield _tagged_violation(trial, MISCREDITED, slot, f"{suspects[0]!r} not in {before_result}", tag)
         else:
             yield HELD

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from titofuzz.data.case import to_json
+from titofuzz.data.case import Case, to_json
 from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.slots import Slot
 from titofuzz.models.dialect import Support
@@ -29,6 +29,13 @@ NO_ROOM = Fault(
     "Keep such text out of the data, or make the template render or refuse it.",
     once=True,
 )
+NAME_IN_ID = Fault(
+    "name-only-in-id",
+    "a call's id is written in place of its name, so the name is lost unless the id holds it",
+    "Give calls ids in the form that the model writes, or render the name.",
+    once=True,
+)
+SWITCHED_OFF = Fault("switched-off", "with this switch, {subject} never reaches the ids", _RENDER_OR_REFUSE)
 SCHEMA_DETAIL = Fault("schema-detail", "{subject} never reaches the ids", "Write the schema with `tojson`.", once=True)
 TYPES = Fault(
     "type-collision",
@@ -45,7 +52,7 @@ IDS = Fault("id-not-rendered", "call ids are not rendered")
 IGNORED = Fault("ignored", "the template ignores {subject}")
 SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user's")
 
-_FAULTS = [VANISHES, PART_LOST, ROLE, ORDER, NO_ROOM, SCHEMA_DETAIL, TYPES, RESULT_AS_USER]
+_FAULTS = [VANISHES, PART_LOST, ROLE, ORDER, NO_ROOM, NAME_IN_ID, SWITCHED_OFF, SCHEMA_DETAIL, TYPES, RESULT_AS_USER]
 _NOTES = [OLD_REASONING, MARKUP, TRIMMED, NORMALIZED, IDS, IGNORED, SYSTEM_AS_USER]
 
 
@@ -131,8 +138,25 @@ def _classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
     support = {"system": dialect.system, "tools": dialect.tools, "tool": dialect.results}.get(slot.role)
     if (dialect.calls if field == "call" else support) is Support.IGNORED:
         return IGNORED, field
+    if slot.role == "assistant" and slot.field == "name" and _id_shows(trial, slot):
+        return NAME_IN_ID, slot.field
+    if field in ("call", "tool") and _shows_without_switches(trial, slot):
+        return SWITCHED_OFF, field
     is_detail = field in ("type", "required", "detail")
     return SCHEMA_DETAIL if is_detail else VANISHES, field
+
+
+def _id_shows(trial: Trial, name: Slot) -> bool:
+    call = trial.case.get(name.path[:4])
+    id = Slot((*name.path[:4], "id"), name.role, "id", call.get("id"))
+    return isinstance(id.value, str) and not _collides(trial, next(value_changes(trial.case, id)))
+
+
+def _shows_without_switches(trial: Trial, slot: Slot) -> bool:
+    if "switch" not in trial.traits:
+        return False
+    unswitched = Trial(trial.model, Case(trial.case.messages, trial.case.tools))
+    return unswitched.whole.ok and not _collides(unswitched, next(value_changes(unswitched.case, slot)))
 
 
 def _widest_loss(trial: Trial, slot: Slot) -> str:

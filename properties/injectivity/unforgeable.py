@@ -10,6 +10,7 @@ from titofuzz.data.slots import Slot
 from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
+from titofuzz.properties.turn import lacks_text
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
 _ENCODE = "Build ids with titofuzz.encode, which keeps typed control tokens as text."
@@ -54,7 +55,10 @@ class Attempt(NamedTuple):
 
 
 @register_property(
-    "unforgeable", family="injectivity", faults=[PLAIN_REPLY, CONTROL_TURN, PLAIN_TURN, CALL, ARGUMENT, SYSTEM_FOLDED]
+    "unforgeable",
+    family="injectivity",
+    inapplicable=lacks_text,
+    faults=[PLAIN_REPLY, CONTROL_TURN, PLAIN_TURN, CALL, ARGUMENT, SYSTEM_FOLDED],
 )
 def unforgeable(trial: Trial) -> Outcomes:
     """No content, argument, key or name makes the ids of a differently structured conversation."""

@@ -5,7 +5,7 @@ from titofuzz.models.model import Model
 from titofuzz.properties.prefix.rewrites import Rewrite, after_appending
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn
+from titofuzz.properties.turn import Turn, lacks_replies
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
 _BRIDGE = "Until then, keep the sampled ids and append to them with titofuzz.bridge."
@@ -34,7 +34,10 @@ _SHARED = {
     ),
     Rewrite.STOP: Fault("stop-rewritten", "the stop token is rewritten once the turn is history"),
     Rewrite.INSTRUCTIONS: Fault(
-        "instructions-move", "the system text or tool list moves to the latest user turn", _FORK, once=True
+        "instructions-move",
+        "the system text, the tool list or a switch's instruction moves to the latest user turn",
+        _FORK,
+        once=True,
     ),
 }
 _AFTER_RESULT = _SHARED | {
@@ -49,6 +52,8 @@ _AFTER_USER = _SHARED | {Rewrite.REASONING: OLD_REASONING, Rewrite.THINK_BLOCK: 
 
 def lacks_tool_rounds(model: Model) -> str | None:
     dialect = model.dialect
+    if dialect.has_epilogue:
+        return lacks_replies(model)
     for support, what in ((dialect.calls, "tool calls"), (dialect.results, "tool results")):
         if support is Support.PARTIAL:
             return f"{what} do not reach the ids; see lossless and renders"
@@ -58,9 +63,8 @@ def lacks_tool_rounds(model: Model) -> str | None:
 
 
 def lacks_later_turns(model: Model) -> str | None:
-    if not model.dialect.shows_replies or model.dialect.multi_turn is not Support.SUPPORTED:
-        return "the template does not render a reply followed by another user turn"
-    return None
+    takes_more = model.dialect.multi_turn is Support.SUPPORTED
+    return lacks_replies(model) or (None if takes_more else "the template does not render a second user turn")
 
 
 @register_property(

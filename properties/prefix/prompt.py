@@ -13,7 +13,7 @@ from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
 
 _SAME = "Make the finished turn start with exactly the generation prompt."
 _SEAM_REMEDY = "End the generation prompt where no token can merge across it, or keep prompt and reply ids apart."
-HEADER = Fault("header-differs", "the generation prompt is not the header that a finished reply has", _SAME)
+HEADER = Fault("header-differs", "the finished turn does not start as the generation prompt does", _SAME)
 HISTORY = Fault(
     "history-rewritten",
     "adding the reply changes how the messages before it are rendered",
@@ -99,7 +99,7 @@ assert ids(history, add_generation_prompt=True) != ids(history), "the flag chang
 def _continues(turn: Turn, head: str, tail: str) -> Outcomes:
     prefill = text_of(turn.message)
     # What a template does to the text itself is for the round trips to report.
-    if squeeze(turn.closed.text) != squeeze(head + prefill + tail) or prefill.strip() not in turn.closed.text:
+    if turn.closed.text not in (head + prefill + tail, head + prefill.strip() + tail):
         return
     try:
         continued = turn.model.apply(turn.closed.case, continue_final_message=True, tokenize=False)

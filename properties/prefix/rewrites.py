@@ -4,6 +4,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from titofuzz.data.case import Case
+from titofuzz.data.messages import text_of
 from titofuzz.data.sequences import shared_length, squeeze, starts_with
 from titofuzz.models.markers import reads_as_ending
 from titofuzz.models.renderer import Rendered
@@ -22,7 +23,7 @@ class Rewrite(Enum):
     THINK_BLOCK = auto()
     """Empty reasoning markup."""
     INSTRUCTIONS = auto()
-    """The system text or the tool list follows the latest user turn."""
+    """Instructions are written by the latest user turn."""
     HISTORY = auto()
 
 
@@ -59,8 +60,10 @@ def after_finishing(turn: Turn) -> Rewrite | None:
 
 
 def _inside(turn: Turn, before: str, after: str, judge: Judge) -> Rewrite:
+    at = shared_length(before, after)
+    near_markup = turn.model.think_markup.search(before, max(0, at - 24), at + 24)
     only_spacing = squeeze(after).startswith(squeeze(before))
-    if not only_spacing and bare_text(after, turn.model).startswith(bare_text(before, turn.model)):
+    if (near_markup or not only_spacing) and bare_text(after, turn.model).startswith(bare_text(before, turn.model)):
         return Rewrite.THINK_BLOCK
     if thoughtless := turn.trial.thoughtless:
         remaining = _judge_again(thoughtless, turn, judge)
@@ -71,13 +74,24 @@ def _inside(turn: Turn, before: str, after: str, judge: Judge) -> Rewrite:
 
 
 def _instructions_move(turn: Turn, judge: Judge) -> bool:
-    """The rewrite goes away with the system text and tools, and these are written after an earlier user turn."""
+    """The rewrite goes away with the system text, tools or switches, which are written by the latest user turn."""
     case, model = turn.trial.case, turn.model
+    if "switch" in turn.trial.traits and _only_marks_last_user(turn):
+        return True
     lead = 1 if case.messages[0]["role"] in ("system", "developer") else 0
-    if not (lead or case.tools) or not model.dialect.instructions_follow_user:
+    if not (lead or case.tools is not None) or not model.dialect.instructions_follow_user:
         return False
     bare = Trial(model, Case(case.messages[lead:], None, case.kwargs))
     return _judge_again(bare, turn, judge, shift=lead) is not Rewrite.HISTORY
+
+
+def _only_marks_last_user(turn: Turn) -> bool:
+    """A later user turn changes only what follows the text of the user turn before it."""
+    if not any(message["role"] == "user" for message in turn.following):
+        return False
+    before = turn.closed.text[: shared_length(turn.closed.text, turn.next_prompt.text)]
+    asked = next(text_of(it) for it in reversed(turn.closed.case.messages) if it["role"] == "user")
+    return before.rstrip(" \n/").endswith(asked.strip())
 
 
 def _judge_again(trial: Trial, turn: Turn, judge: Judge, shift: int = 0) -> Rewrite | None:

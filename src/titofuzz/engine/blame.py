@@ -51,7 +51,9 @@ def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause
     if violation.excerpt is not None:
         return _write_at(_trace(model, first), max(0, first.text.find(violation.excerpt) + 1))[1].line, _WROTE
     if violation.path is not None:
-        return _last_reader(_trace(model, first), violation.path)
+        recorded = _trace(model, first)
+        is_lost = violation.twin is not None and violation.case is None
+        return (is_lost and _skipping_condition(recorded, violation.path)) or _last_reader(recorded, violation.path)
     if len(renders) == 2 and first.text != renders[1].text:
         return blame_difference(model, *renders)
     if violation.mark is not None:
@@ -82,6 +84,19 @@ def _decisions_between(recorded: Trace, since: int, until: int) -> list[int]:
         if since <= start <= until
         for it in write.decisions
     ]
+
+
+def _skipping_condition(recorded: Trace, path: Path) -> Cause | None:
+    """The first condition, while the value's message was at hand, whose other side alone would have written it."""
+    template, reads = recorded.template, recorded.reads
+    steps = {step for step in path[2:] if isinstance(step, str)} | ({"tools"} if path[0] == "tools" else set())
+    ends = [*(read.decided for read in reads[1:]), len(recorded.decisions)]
+    at_hand = [(read.decided, end) for read, end in zip(reads, ends, strict=False) if read.path[:2] == path[:2]]
+    for start, end in at_hand or [(0, len(recorded.decisions))]:
+        for branch in recorded.decisions[start:end]:
+            if steps & template.passed_over.get(branch, set()):
+                return template.branches[branch].line, "this condition passed over the code that writes it"
+    return None
 
 
 def _last_reader(recorded: Trace, path: Path) -> Cause | None:

@@ -40,7 +40,7 @@ _SUBJECTS = {
 def recurrence(property: Property, model: Model, case: Case, like: Violation) -> tuple[Trial, Violation] | None:
     """The same fault on another case."""
     trial = Trial(model, case, thorough=True, focus=like.signature)
-    if UNSUPPORTED in trial.traits and not property.any_feature:
+    if not (property.any_feature or trial.is_supported):
         return None
     for violation in property.outcomes(trial):
         if violation and violation.signature == like.signature and violation.line == like.line:

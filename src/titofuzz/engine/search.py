@@ -17,7 +17,7 @@ from titofuzz.strategies.guesses import Guesser
 from titofuzz.strategies.ladder import ladder
 from titofuzz.strategies.mutation import mutate
 from titofuzz.strategies.sketch import Sketch
-from titofuzz.strategies.traits import GUESSED, UNSUPPORTED
+from titofuzz.strategies.traits import GUESSED
 
 _LEAST_CASES = 20
 """With fewer, a cell is unchecked."""
@@ -87,10 +87,9 @@ class Search:
             raise LimitError(f"the template is too slow: the search took more than {self._limit:.0f} s")
         reached = self.model.branches_reached()
         trial = Trial(self.model, case, thorough=thorough)
-        unsupported = UNSUPPORTED in trial.traits
-        can_breed = not unsupported and GUESSED not in trial.traits
+        can_breed = trial.is_supported and GUESSED not in trial.traits
         for cell in self.cells if cells is None else cells:
-            runs = cell.is_open and (cell.property.any_feature or not unsupported)
+            runs = cell.is_open and (cell.property.any_feature or trial.is_supported)
             if runs and cell.check(trial, self.on_finding) and can_breed:
                 self._keep(self._parents[cell], case)
         if is_new or self.model.branches_reached() > reached:

@@ -24,6 +24,7 @@ class Support(StrEnum):
 class Dialect:
     """The defaults describe the format that transformers documents."""
 
+    user: Support = Support.SUPPORTED
     system: Support = Support.SUPPORTED
     tools: Support = Support.SUPPORTED
     calls: Support = Support.SUPPORTED
@@ -39,7 +40,10 @@ class Dialect:
     """Roles whose text shows only when it comes as a list of content parts."""
     arguments: Literal["dict", "string"] = "dict"
     content_beside_calls: Literal["empty", "null", "missing"] = "empty"
+    needs_tools: bool = False
+    """Nothing renders without a tool list."""
     calls_need_tools: bool = False
+    """A tool loop renders as it should only with a tool list."""
     pythonic_calls: bool = False
     """Calls are written as Python source, so Python literals are in order."""
     fields_read: frozenset[str] = frozenset()
@@ -51,6 +55,8 @@ class Dialect:
     """Text beside a call is rendered as if it were reasoning."""
     instructions_follow_user: bool = False
     """The system text or the tool list is written next to the latest user turn."""
+    has_epilogue: bool = False
+    """Instructions follow the last message, as in a template that asks for a verdict on the conversation."""
     switches: tuple[tuple[str, Any], ...] = ()
 
     markers: tuple[str, ...] = ()

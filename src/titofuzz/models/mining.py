@@ -9,6 +9,17 @@ from jinja2 import nodes
 
 _TEXT_METHODS = {"startswith", "endswith", "split", "rsplit", "replace", "find", "count", "partition", "rpartition"}
 _PROVIDED = {"messages", "tools", "add_generation_prompt", "loop", "caller", "varargs", "kwargs", "self"}
+# `apply_chat_template` keeps these for itself, so a caller cannot pass them on to the template.
+_PROVIDED |= {
+    "continue_final_message",
+    "chat_template",
+    "conversation",
+    "tokenize",
+    "padding",
+    "truncation",
+    "max_length",
+}
+_LISTS = ("literals", "needles", "replaced", "numbers", "keys", "structure_keys", "variables", "flags")
 _GLOBALS = {"raise_exception", "strftime_now", "namespace", "range", "dict", "lipsum", "cycler", "joiner"}
 
 
@@ -18,10 +29,14 @@ class Clues:
     """Every string in the template."""
     needles: list[str] = field(default_factory=list)
     """Strings that it looks for inside a text."""
+    replaced: list[str] = field(default_factory=list)
+    """The needles that it replaces."""
     numbers: list[int] = field(default_factory=list)
     """Whole numbers that it compares with, or cuts at."""
     keys: list[str] = field(default_factory=list)
-    """Keys and attributes that it reads."""
+    """Keys and attributes that it reads, and words that it looks for in what may be a dict."""
+    structure_keys: list[str] = field(default_factory=list)
+    """Those that it certainly reads."""
     compared: dict[str, list[Any]] = field(default_factory=dict)
     """For a key or variable, the constants that it is compared with or defaults to."""
     variables: list[str] = field(default_factory=list)
@@ -37,6 +52,7 @@ def mine(tree: nodes.Template) -> Clues:
     for node in _walk(tree):
         if (key := _key_read(node)) is not None:
             clues.keys.append(key)
+            clues.structure_keys.append(key)
         match node:
             case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
                 clues.literals.append(text)
@@ -44,8 +60,10 @@ def mine(tree: nodes.Template) -> Clues:
                 _mine_comparison(node, clues, compared)
             case nodes.Call(node=nodes.Getattr(attr=method)) if method in _TEXT_METHODS and node.args:
                 clues.needles += _strings(node.args[0])
+                clues.replaced += _strings(node.args[0]) if method == "replace" else []
             case nodes.Filter(name="replace") if node.args:
                 clues.needles += _strings(node.args[0])
+                clues.replaced += _strings(node.args[0])
             case nodes.Filter(name="selectattr" | "rejectattr", args=[nodes.Const(value=str(key)), *rest]):
                 clues.keys.append(key)
                 compared[key] += _constants(rest[1]) if len(rest) > 1 else []
@@ -55,13 +73,17 @@ def mine(tree: nodes.Template) -> Clues:
                 clues.numbers += (number.value for number in node.find_all(nodes.Const) if type(number.value) is int)
             case nodes.Assign(target=nodes.Name(name=name) | nodes.NSRef(attr=name)):
                 aliases += ((name, source) for source in _sources(node.node) if source != name)
+    used_as_values = set(_value_names(tree))
     for name, source in reversed(aliases):
         compared[source] += compared.get(name, [])
+        used_as_values |= {source} if name in used_as_values else set()
     clues.compared = {name: _distinct(values) for name, values in compared.items() if values}
     clues.variables = _distinct(list(_free_names(tree, set())))
-    used_as_values = set(_value_names(tree))
-    clues.flags = [name for name in clues.variables if name not in used_as_values]
-    for name in ("literals", "needles", "numbers", "keys"):
+    # A name that the template sets for itself, and never asks about, is not meant for the caller.
+    asked_about = {_subject(it.node) for it in tree.find_all((nodes.Test, nodes.Filter))}
+    own = {it.target.name for it in tree.find_all(nodes.Assign) if isinstance(it.target, nodes.Name)} - asked_about
+    clues.flags = [name for name in clues.variables if name not in used_as_values | own]
+    for name in _LISTS:
         setattr(clues, name, _distinct(getattr(clues, name)))
     return clues
 
@@ -70,11 +92,16 @@ def merge(all_clues: list[Clues]) -> Clues:
     """The clues of a model's named templates, taken together."""
     merged = Clues()
     for clues in all_clues:
-        for name in ("literals", "needles", "numbers", "keys", "variables", "flags"):
+        for name in _LISTS:
             setattr(merged, name, _distinct(getattr(merged, name) + getattr(clues, name)))
         for key, values in clues.compared.items():
             merged.compared[key] = _distinct(merged.compared.get(key, []) + values)
     return merged
+
+
+def names_in(node: nodes.Node) -> set[str]:
+    """The variables and keys that a piece of template reads."""
+    return {name for it in _walk(node) if (name := it.name if isinstance(it, nodes.Name) else _key_read(it))}
 
 
 def _walk(node: nodes.Node) -> Iterator[nodes.Node]:
@@ -172,6 +199,8 @@ def _value_names(tree: nodes.Template) -> Iterator[str]:
         operands: list[Any] = []
         if isinstance(node, nodes.Output | nodes.Add | nodes.Concat | nodes.Getattr | nodes.Getitem):
             operands = list(node.iter_child_nodes())
+        elif isinstance(node, nodes.Operand) and node.op in ("in", "notin"):
+            operands = [node.expr]
         elif isinstance(node, nodes.For):
             operands = [node.iter]
         elif isinstance(node, nodes.Filter) and node.name not in ("default", "d"):

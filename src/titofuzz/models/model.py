@@ -13,10 +13,11 @@ from titofuzz.data.spec import ModelSpec
 from titofuzz.models.encoder import Encoder
 from titofuzz.models.markers import any_of
 from titofuzz.models.mining import merge
-from titofuzz.models.probe import Prober
+from titofuzz.models.probe import probe
+from titofuzz.models.probe.prober import Prober
+from titofuzz.models.probe.stops import infer_stops
 from titofuzz.models.renderer import Rendered, Renderer
 from titofuzz.models.stand_in import StandInEncoder, placeholder_tokens
-from titofuzz.models.stops import infer_stops
 from titofuzz.models.template import Template, compile_templates
 from titofuzz.models.vocabulary import Vocabulary
 
@@ -53,8 +54,8 @@ class Model(Vocabulary):
 
         self.renderer = Renderer(tokenizer, self.templates, self.kwargs, self.encode)
         self.render: Callable[..., Rendered] = self.renderer.render
-        prober = Prober(self.renderer, self.clues, fixed=self.kwargs)
-        self.dialect = prober.run(self.control_ids)
+        prober = probe(Prober(self.renderer, self.clues), self.control_ids, self.kwargs)
+        self.dialect = prober.dialect
         self.encoder = StandInEncoder(self._backend) if self.stand_in else Encoder(self._backend, self.dialect.markers)
         self.think_markup = any_of(self.dialect.think_markup)
 

@@ -5,7 +5,8 @@ from typing import Any
 from titofuzz.models.encoder import Encoder
 from titofuzz.models.markers import any_of, markers_in
 from titofuzz.models.mining import Clues, merge
-from titofuzz.models.probe import Prober
+from titofuzz.models.probe import probe
+from titofuzz.models.probe.prober import Prober
 from titofuzz.models.renderer import Renderer
 from titofuzz.models.template import Template
 
@@ -23,7 +24,8 @@ def stand_in_markers(draft: Any, templates: dict[str, Template], kwargs: dict[st
     """Some markers are put together at run time, so the template is rendered with a draft tokenizer to find them."""
     clues = merge([template.clues for template in templates.values()])
     kwargs = placeholder_tokens(clues) | kwargs
-    return markers_in(Prober(Renderer(draft, templates, kwargs, lambda _: []), clues, fixed=kwargs).run(()).markers)
+    prober = Prober(Renderer(draft, templates, kwargs, lambda _: []), clues)
+    return markers_in(probe(prober, fixed_variables=kwargs).dialect.markers)
 
 
 def stand_in_tokenizer(markers: list[str]) -> Any:

@@ -1,6 +1,6 @@
 """A chat template, compiled for speed and with a probe on every branch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from jinja2.visitor import NodeTransformer
 from titofuzz.data.report import Branch
 from titofuzz.errors import LimitError, LoadError, first_line
 from titofuzz.models.library import library_environment
-from titofuzz.models.mining import Clues, mine
+from titofuzz.models.mining import Clues, mine, names_in
 from titofuzz.models.sandbox import PROBE, FastSandbox
 
 MAX_SOURCE_CHARS = 1_000_000
@@ -37,6 +37,8 @@ class Template:
         probes = _Probes(self)
         tree = probes.visit(tree).set_environment(self.sandbox)
         self.branches: dict[int, Branch] = probes.branches
+        self.passed_over: dict[int, set[str]] = probes.passed_over
+        """For a branch, the names and keys that only its other side would have written."""
         self.has_generation_tags: bool = probes.has_generation_tags
         code = self.sandbox.compile(tree, filename=_FILENAME)
         self._compiled = self.sandbox.template_class.from_code(self.sandbox, code, self.sandbox.globals)
@@ -78,7 +80,9 @@ class _Probes(NodeTransformer):
     def __init__(self, template: Template) -> None:
         self.template = template
         self.branches: dict[int, Branch] = {}
+        self.passed_over: dict[int, set[str]] = {}
         self.has_generation_tags = False
+        self._written: dict[int, set[str]] = {}
         self._next = 0
 
     def _probe(self, test: nodes.Node, line: int, *outcomes: Literal["true", "false", "loop"]) -> nodes.Expr:
@@ -91,9 +95,30 @@ class _Probes(NodeTransformer):
         self.generic_visit(node)
         if not isinstance(node.test, nodes.Const):
             node.test = self._probe(node.test, node.lineno, "true", "false")
+        chain = [node, *node.elif_] if isinstance(node, nodes.If) else []
+        otherwise = self._names_written(node.else_) if isinstance(node, nodes.If) else set()
+        for link in reversed(chain):
+            then = self._names_written(link.body)
+            if isinstance(link.test, nodes.Filter) and link.test.name == PROBE:
+                taken = link.test.args[0].as_const()
+                self.passed_over[taken], self.passed_over[taken + 1] = otherwise - then, then - otherwise
+            otherwise = otherwise | then
         return node
 
     visit_CondExpr = visit_If
+
+    def _names_written(self, body: Iterable[nodes.Node]) -> set[str]:
+        names: set[str] = set()
+        for node in body:
+            if id(node) not in self._written:
+                if isinstance(node, nodes.Output | nodes.For):
+                    found = names_in(node.iter if isinstance(node, nodes.For) else node)
+                else:
+                    found = set()
+                inner = (it for it in node.iter_child_nodes() if isinstance(it, nodes.Stmt))
+                self._written[id(node)] = found | self._names_written(inner)
+            names |= self._written[id(node)]
+        return names
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)

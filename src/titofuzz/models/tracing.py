@@ -22,6 +22,8 @@ class Read(NamedTuple):
     path: Path
     """It may end in a key that the case lacks."""
     python_line: int
+    decided: int
+    """How many decisions came before it."""
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Trace:
     template: Template
     writes: list[Write] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
+    decisions: list[int] = field(default_factory=list)
 
 
 def trace(renderer: Renderer, case: Case, prompt: bool) -> Trace:
@@ -40,7 +43,7 @@ def trace(renderer: Renderer, case: Case, prompt: bool) -> Trace:
     for name in case.kwargs:
         variables[name] = _copy(variables[name], ("kwargs", name), places)
     result, sandbox = Trace(template), template.sandbox
-    decisions: list[int] = []
+    decisions, reported = result.decisions, 0
 
     def watching(lookup: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         def watched(holder: Any, key: Any) -> Any:
@@ -60,9 +63,9 @@ def trace(renderer: Renderer, case: Case, prompt: bool) -> Trace:
         chunks: Any = template.chunks(variables)
         with suppress(Exception):  # What was recorded up to a failure is still of use.
             for text in chunks:
-                result.writes.append(Write(text, template.line_of(chunks.gi_frame.f_lineno), decisions.copy()))
-                decisions.clear()
-        result.writes.append(Write("", len(template.lines), decisions))
+                result.writes.append(Write(text, template.line_of(chunks.gi_frame.f_lineno), decisions[reported:]))
+                reported = len(decisions)
+        result.writes.append(Write("", len(template.lines), decisions[reported:]))
     finally:
         vars(sandbox).clear()
         vars(sandbox).update(original)
@@ -70,7 +73,7 @@ def trace(renderer: Renderer, case: Case, prompt: bool) -> Trace:
 
 
 def _note(result: Trace, path: Path, line: int, value: Any) -> Any:
-    result.reads.append(Read(path, line))
+    result.reads.append(Read(path, line, len(result.decisions)))
     return value
 
 

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection
 
-from titofuzz.models import specimens as mark
 from titofuzz.models.dialect import Support
 from titofuzz.models.markers import any_of, reads_as_ending
-from titofuzz.models.probe import Prober
+from titofuzz.models.probe import specimens as mark
+from titofuzz.models.probe.prober import Prober
+
+_END_OF_TEXT = re.compile(r"end.?of.?(text|sentence)", re.IGNORECASE)
 
 
 def infer_stops(prober: Prober, control_tokens: Collection[str], eos: str | None) -> list[str]:
@@ -15,9 +17,11 @@ def infer_stops(prober: Prober, control_tokens: Collection[str], eos: str | None
     between = _after(prober.render(mark.user, mark.reply, mark.follow_up).text, mark.REPLY).partition(mark.FOLLOW_UP)[0]
     in_history = token.findall(between)
     stops = _terminator([ours for ours, theirs in zip(final, in_history, strict=False) if ours == theirs] or final, eos)
+    if not stops and in_history and reads_as_ending(in_history[0]):
+        stops = _terminator(in_history, eos)
     has_terminator = bool(stops) and (stops[0] in in_history or stops[0] != eos)
     if not has_terminator and (header := token.match(between.lstrip())):
-        stops.append(header[0])
+        stops += [header[0], *filter(_END_OF_TEXT.search, control_tokens)]
     if prober.dialect.calls is Support.SUPPORTED:
         stops += _call_terminator(prober, token, stops, has_terminator)
     return list(dict.fromkeys([*stops, *([eos] if eos else [])]))
