@@ -30,6 +30,10 @@ class Property:
     faults: tuple[Fault, ...]
     any_feature: bool
     """Also runs on cases with a feature that the template refuses or ignores."""
+    prepare: Callable[[Model], object] | None = None
+    """Imports the code under test. That may take far longer than a template is given, so it must not render."""
+    remark: Callable[[Model], str | None] | None = None
+    """Says, after the search, what the count of cases leaves out. It becomes the cell's reason."""
 
     @property
     def definition(self) -> str:
@@ -66,6 +70,8 @@ def register_property(
     inapplicable: Callable[[Model], str | None] | None = None,
     faults: Iterable[Fault] = (),
     any_feature: bool = False,
+    prepare: Callable[[Model], object] | None = None,
+    remark: Callable[[Model], str | None] | None = None,
 ) -> Callable[[Check], Check]:
     """Register a function of a `Trial`. It either uses `assert`, or yields `HELD` and `Violation`s."""
 
@@ -73,7 +79,9 @@ def register_property(
         taken = _REGISTERED.get(name)
         if taken and taken.check.__qualname__ != check.__qualname__:
             raise UsageError(f"there is a property named {name!r} already")
-        _REGISTERED[name] = Property(name, family, check, tuple(uses), inapplicable, tuple(faults), any_feature)
+        _REGISTERED[name] = Property(
+            name, family, check, tuple(uses), inapplicable, tuple(faults), any_feature, prepare, remark
+        )
         return check
 
     return register

@@ -1,7 +1,9 @@
 """One property on one model."""
 
+import threading
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from titofuzz.data.finding import Finding, Use, at_least
@@ -21,6 +23,9 @@ class Cell:
         self.failure: str | None = None
         """Why the property itself could not go on."""
         try:
+            if property.prepare:
+                with _pulsing(pulse):
+                    property.prepare(model)
             self.inapplicable = property.inapplicable(model) if property.inapplicable else None
         except TitofuzzError as error:
             self.failure = str(error)
@@ -41,6 +46,8 @@ class Cell:
             raise
         except TitofuzzError as error:
             self.failure = str(error)
+            # Waiting for a function that hangs has used up most of the time that the other cells need.
+            self.ledger.pulse()
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}:{frame.lineno}"
@@ -53,8 +60,31 @@ class Cell:
         if self.inapplicable:
             return Result(name, self.property.name, "not-applicable", reason=self.inapplicable)
         doubt = self.failure or self.ledger.unconfirmed
+        remark = self.property.remark(self.model) if self.property.remark else None
         if any(at_least(finding.severity, "warning") for finding in findings) and not self.failure:
-            return Result(name, self.property.name, "broken", self.cases, doubt, findings)
+            return Result(name, self.property.name, "broken", self.cases, _both(doubt, remark), findings)
         if not doubt and self.cases < max(1, least_cases):
             doubt = f"too few usable cases: {self.cases}"
-        return Result(name, self.property.name, "unchecked" if doubt else "holds", self.cases, doubt, findings)
+        reason = _both(doubt, remark)
+        return Result(name, self.property.name, "unchecked" if doubt else "holds", self.cases, reason, findings)
+
+
+def _both(doubt: str | None, remark: str | None) -> str | None:
+    return "; ".join(filter(None, (doubt, remark))) or None
+
+
+@contextmanager
+def _pulsing(pulse: Callable[[], None]) -> Iterator[None]:
+    done = threading.Event()
+
+    def keep_alive() -> None:
+        while not done.wait(1):
+            pulse()
+
+    thread = threading.Thread(target=keep_alive, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
