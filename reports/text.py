@@ -19,6 +19,10 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 @lru_cache(maxsize=8192)
 def visible_token(token: str) -> str:
     return printable(token.translate(_VISIBLE_WHITESPACE))

@@ -1,0 +1,129 @@
+"""What the HTML, Markdown and JUnit reports all say about a run."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from titofuzz.data.finding import SEVERITIES, Finding, Severity, at_least
+from titofuzz.data.report import BaselineChange, Branch, Exit, ModelRecord, Report, Result
+from titofuzz.reports.matrix import rows_of, verdict
+from titofuzz.reports.text import plural, replay_command
+
+VERDICTS = {
+    "error": ("E", "error"),
+    "warning": ("w", "warning"),
+    "known": ("k", "known, in the baseline"),
+    "unchecked": ("?", "unchecked"),
+    "skipped": ("s", "skipped"),
+    "holds": ("✓", "holds"),
+    "not-applicable": ("–", "not applicable"),
+}
+"""A mark and words for each, the most urgent first."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    report: Report
+    fail_on: Severity = "error"
+    json_path: str | None = None
+    """Where the JSON report went, for the replay commands."""
+
+    @cached_property
+    def rows(self) -> dict[str, dict[str, Result]]:
+        return dict(rows_of(self.report))
+
+    @cached_property
+    def properties(self) -> list[str]:
+        return list(dict.fromkeys(result.property for result in self.report.results))
+
+    @cached_property
+    def records(self) -> dict[str, ModelRecord]:
+        return {record.spec.name: record for record in self.report.models}
+
+    @cached_property
+    def baseline_changes(self) -> dict[str, list[BaselineChange]]:
+        """By model."""
+        changes = defaultdict(list)
+        for change in self.report.baseline_changes:
+            changes[change.model].append(change)
+        return dict(changes)
+
+    @cached_property
+    def status(self) -> Exit:
+        return self.report.exit_status(self.fail_on)
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """Findings by level, baseline changes by kind, unchecked cells and skipped models."""
+        counts = Counter(level_of(finding) for _, finding in self.report.findings())
+        counts.update(change.kind for change in self.report.baseline_changes)
+        counts.update(unchecked=len(self.report.unchecked()), skipped=sum(it.skipped for it in self.report.models))
+        return counts
+
+    @property
+    def outcome(self) -> str:
+        return {Exit.CLEAN: "Passed", Exit.FINDINGS: "Failed"}.get(self.status, "Incomplete")
+
+    def tally(self) -> list[tuple[str, str]]:
+        """Each count that is not zero, by its key and in words."""
+        counts = self.counts
+        words: dict[str, str] = {
+            "regressed": plural(counts["regressed"], "regression"),
+            **{severity: plural(counts[severity], severity) for severity in reversed(SEVERITIES)},
+            "known": f"{counts['known']:,} known",
+            "fixed": f"{counts['fixed']:,} fixed",
+            "unchecked": f"{plural(counts['unchecked'], 'cell')} unchecked",
+            "skipped": f"{plural(counts['skipped'], 'model')} skipped",
+        }
+        return [(key, phrase) for key, phrase in words.items() if counts[key]]
+
+    def scope(self) -> str:
+        report = self.report
+        parts = [
+            plural(len(report.models) or len(self.rows), "model"),
+            *([] if report.rows is None else [f"{plural(report.rows, 'row')} audited"]),
+            plural(sum(result.cases for result in report.results), "check"),
+            *([f"for {', '.join(report.uses)}"] if report.uses else []),
+            *([f"shard {report.shard[0]} of {report.shard[1]}"] if report.shard else []),
+            f"seed {report.seed}",
+        ]
+        return " · ".join(parts)
+
+    def versions(self) -> str:
+        return ", ".join(f"{name} {version}" for name, version in self.report.versions.items())
+
+    def verdict(self, result: Result) -> str:
+        """A key of `VERDICTS`. Only findings that the baseline lacks give a broken cell its colour."""
+        if result.status == "broken":
+            fresh = {it.severity for it in result.findings if not it.known}
+            if any(it.known for it in result.findings):
+                return "error" if "error" in fresh else "warning" if "warning" in fresh else "known"
+        record = self.records.get(result.model)
+        return "skipped" if result.status == "unchecked" and record and record.skipped else verdict(result)
+
+    def fails(self, finding: Finding) -> bool:
+        return not finding.known and at_least(finding.severity, self.fail_on)
+
+    def replay(self, model: str, finding: Finding) -> str | None:
+        """A diff's cells belong to no one model, and an audit's findings come from its data."""
+        replayable = model in self.records and self.report.rows is None
+        return replay_command(model, finding.id, self.json_path) if replayable else None
+
+
+PARTIAL = "This run was cut short, so the report is partial. The cells that it did not finish are unchecked."
+
+
+def level_of(finding: Finding) -> str:
+    return "known" if finding.known else finding.severity
+
+
+def urgency(finding: Finding) -> tuple[bool, int]:
+    return finding.known, -SEVERITIES.index(finding.severity)
+
+
+def change_remark(change: BaselineChange) -> str:
+    return ", ".join(filter(None, (change.model, change.finding_id or change.property))) + f": {change.description}"
+
+
+def branch_remark(branch: Branch) -> str:
+    return "never entered" if branch.outcome == "loop" else f"never {branch.outcome}"
