@@ -26,17 +26,22 @@ SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold 
 _GUTTER = 9
 
 
-def diagnostic(model: str, finding: Finding, replay: str | None = None, width: int = 120) -> Text:
-    """Its `plain` is the same without colour. Data and commands are never wrapped, so that they can be copied."""
+def diagnostic(
+    model: str, finding: Finding, replay: str | None = None, width: int = 120, heading: str | None = None
+) -> Text:
+    """Its `plain` is the same without colour. Data and commands are never wrapped, so that they can be copied.
+
+    `heading` takes the place of the severity.
+    """
     room = width - _GUTTER
     headline = printable(f"{model}: {finding.summary}")
     lines = [
-        Text.assemble((finding.severity, SEVERITY_STYLES[finding.severity]), " ", (headline, "bold")),
+        Text.assemble((heading or finding.severity, SEVERITY_STYLES[finding.severity]), " ", (headline, "bold")),
         Text(f"  {printable(finding.id)}  ({finding.tier} input)", "dim"),
         *_section("known", [Text(printable(known_remark(finding)), "dim")] if finding.known else ()),
         *_section("rows", [Text(rows_remark(finding.rows))] if finding.rows else ()),
-        *_section("case", _conversation(finding.case)),
-        *_section("twin", _conversation(finding.twin) if finding.twin else ()),
+        *_section("case", conversation_lines(finding.case)),
+        *_section("twin", conversation_lines(finding.twin) if finding.twin else ()),
         *_section("tokens", _strips(finding.strips, room) if finding.strips else ()),
         *_section("detail", (Text(printable(detail)) for detail in finding.details)),
         *_section("blame", _blame(finding.blame)),
@@ -52,7 +57,7 @@ def _section(label: str, lines: Iterable[Text]) -> Iterator[Text]:
         yield Text.assemble((("" if number else label).rjust(_GUTTER - 1), "blue"), " ", line)
 
 
-def _conversation(case: Case) -> Iterator[Text]:
+def conversation_lines(case: Case) -> Iterator[Text]:
     for label, text in conversation_rows(case):
         yield Text.assemble((label.ljust(9), "magenta"), " ", text)
 

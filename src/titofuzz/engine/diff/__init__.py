@@ -1,0 +1,1 @@
+"""The search for conversations on which two models differ."""

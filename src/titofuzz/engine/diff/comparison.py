@@ -1,0 +1,154 @@
+"""Every way in which two models differ on one case."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
+
+from titofuzz.data.case import Case
+from titofuzz.data.finding import Blame
+from titofuzz.data.sequences import shared_length, squeeze
+from titofuzz.engine.diff.alignment import Hunk, hunks
+from titofuzz.engine.diff.edits import Edit, edits_between
+from titofuzz.engine.diff.pair import Pair
+from titofuzz.models.model import Model
+from titofuzz.models.tracing import trace
+
+_WROTE = "this line wrote the text"
+_MAX_REMEMBERED = 20_000
+
+
+class Version:
+    """One side's render of a case."""
+
+    def __init__(self, label: str, model: Model, case: Case, prompt: bool) -> None:
+        self.label, self.model = label, model
+        # Not from the cache, which would hide the branches from the search's coverage.
+        self.rendered = model.renderer.render_afresh(case, prompt)
+        self.template = model.renderer.template_for(case)
+
+    @cached_property
+    def mask(self) -> list[int]:
+        if not self.template.has_generation_tags:
+            return [0] * len(self.rendered.ids)
+        options = {"return_dict": True, "return_assistant_tokens_mask": True}
+        output = self.model.apply(self.rendered.case, add_generation_prompt=self.rendered.prompt, **options)
+        return list(output["assistant_masks"])
+
+    @cached_property
+    def _writes(self) -> tuple[list[int], list[int]]:
+        writes = trace(self.model.renderer, self.rendered.case, self.rendered.prompt).writes
+        return list(accumulate(len(it.text) for it in writes)), [it.line for it in writes]
+
+    def line_at(self, offset: int) -> int:
+        ends, lines = self._writes
+        return lines[min(bisect_right(ends, offset), len(lines) - 1)]
+
+    def blame(self, line: int | None, reason: str) -> Blame:
+        name = " ".join(filter(None, (self.label, self.template.name)))
+        return Blame("template", line, (line and self.template.quote(line)) or None, reason, name)
+
+
+class Cause(NamedTuple):
+    aspect: str
+    kind: str
+    place: Any = None
+
+
+@dataclass(frozen=True)
+class Difference:
+    cause: Cause
+    kind: str
+    blame: Blame
+    old: Version
+    new: Version
+    hunk: Hunk | None = None
+    mark: int | None = None
+    """The first token that shows it, where both sides have the same tokens before it."""
+
+
+class Comparison:
+    def __init__(self, pair: Pair) -> None:
+        self.pair = pair
+        self._edits = cache(lambda old, new: edits_between(pair.old, old, new))
+        self._explained: dict[tuple[Any, ...], Edit | None] = {}
+
+    def versions(self, case: Case, prompt: bool) -> tuple[Version, Version]:
+        return Version("old", self.pair.old, case, prompt), Version("new", self.pair.new, case, prompt)
+
+    def differences(self, aspect: str, old: Version, new: Version) -> Iterator[Difference]:
+        if aspect == "refusals":
+            yield from _refusals(old, new)
+        elif old.rendered.ok and new.rendered.ok:
+            if aspect == "masks":
+                yield from _masks(old, new)
+            elif old.rendered.ids != new.rendered.ids:
+                yield from (self._text(old, new, hunk) for hunk in hunks(old.rendered.text, new.rendered.text))
+                yield from () if self.pair.shares_vocabulary else _tokens(old, new)
+
+    def _text(self, old: Version, new: Version, hunk: Hunk) -> Difference:
+        kind = "whitespace" if squeeze(hunk.old) == squeeze(hunk.new) else "text"
+        lines = {old: old.line_at(hunk.old_at), new: new.line_at(hunk.new_at)}
+        edit = self._edit_behind(old, new, hunk, *lines.values())
+        side = new if hunk.new else old
+        if edit is None:
+            line = lines[side]
+            cause = Cause("ids", kind, (side.template, line))
+            return Difference(cause, kind, side.blame(line, _WROTE), old, new, hunk)
+        side, span = (old, edit.old_lines) if edit.is_removal else (new, edit.new_lines)
+        line = lines[side] if lines[side] in span else span[0]
+        reason = "removing this makes the difference" if edit.is_removal else "the edit here makes the difference"
+        # A block that was rewritten as a whole can hold several causes.
+        cause = Cause("ids", "edit", edit) if edit.is_one_tag else Cause("ids", kind, (edit, line))
+        return Difference(cause, kind, side.blame(line, reason), old, new, hunk)
+
+    def _edit_behind(self, old: Version, new: Version, hunk: Hunk, *lines: int) -> Edit | None:
+        key = (old.template, *lines, hunk.old, hunk.new)
+        if key not in self._explained:
+            if len(self._explained) > _MAX_REMEMBERED:
+                self._explained.clear()
+            edits = self._edits(old.template, new.template)
+            self._explained[key] = next((it for it in edits if it.explains(old.rendered, hunk)), None)
+        return self._explained[key]
+
+
+def _refusals(old: Version, new: Version) -> Iterator[Difference]:
+    """Where neither side renders, no model sees a difference, whatever the two errors say."""
+    side = old if new.rendered.ok else new
+    if old.rendered.ok != new.rendered.ok and (failure := side.rendered.failure):
+        kind = f"{side.label}-{'refuses' if failure.refused else 'crashes'}"
+        cause = Cause("refusals", kind, (side.template, failure.line, failure.type))
+        yield Difference(cause, kind, side.blame(failure.line, "this line raised"), old, new)
+
+
+def _tokens(old: Version, new: Version) -> Iterator[Difference]:
+    """The two tokenizers on one text, so that a change of template does not count against them."""
+    theirs, ours = Counter(new.rendered.ids), Counter(ids := old.model.encode(new.rendered.text))
+    if ids != new.rendered.ids:
+        unmatched = [(old.model, ours - theirs), (new.model, theirs - ours)]
+        controls = {id in model.added_tokens for model, counts in unmatched for id in counts} or {False}
+        for kind in sorted("control-tokens" if is_control else "tokenization" for is_control in controls):
+            mark = shared_length(old.rendered.ids, new.rendered.ids)
+            yield Difference(Cause("ids", kind), kind, Blame("tokenizer"), old, new, mark=mark)
+
+
+def _masks(old: Version, new: Version) -> Iterator[Difference]:
+    tagged = [side for side in (old, new) if side.template.has_generation_tags]
+    if len(tagged) == 1 and 1 in tagged[0].mask:
+        kind, at = f"only-{tagged[0].label}-has-tags", tagged[0].mask.index(1)
+        blame = _blame_token(tagged[0], at)
+        yield Difference(Cause("masks", kind), kind, blame, old, new, mark=at)
+    elif len(tagged) == 2 and old.rendered.ids == new.rendered.ids:
+        at = 0
+        for gain, run in groupby(map(int.__sub__, new.mask, old.mask)):
+            if gain:
+                kind, blame = "trains-more" if gain > 0 else "trains-less", _blame_token(new, at)
+                yield Difference(Cause("masks", kind, (new.template, blame.line)), kind, blame, old, new, mark=at)
+            at += len(list(run))
+
+
+def _blame_token(side: Version, at: int) -> Blame:
+    return side.blame(side.line_at(len(side.model.decode(side.rendered.ids[:at]))), "this line wrote the token")

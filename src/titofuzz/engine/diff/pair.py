@@ -1,0 +1,53 @@
+"""Two models, loaded so that their ids can be compared."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from titofuzz.data.spec import ModelSpec
+from titofuzz.models.model import Model, Origin
+from titofuzz.models.stand_in import stand_in_source, stand_in_tokenizer
+
+_SETS_TEMPLATE = "tokenizer.chat_template = "
+
+
+@dataclass(frozen=True)
+class Pair:
+    old: Model
+    new: Model
+    script: str
+    """Python that builds the tokenizers `old` and `new` without titofuzz."""
+    shares_vocabulary: bool
+
+
+def load_pair(old: ModelSpec, new: ModelSpec, host: ModelSpec | None, load: Callable[[ModelSpec], Model]) -> Pair:
+    """A bare template takes the tokenizer of `host`, or else of the other side. Two share one stand-in vocabulary."""
+    models = [load(old), load(new)]
+    real = load(host) if host else next((it for it in models if not it.stand_in), None)
+    if real is None:
+        markers = sorted({token.content for it in models for token in it.added_tokens.values()})
+        tokenizer, origin = stand_in_tokenizer(markers), Origin(stand_in=True, script=stand_in_source(markers))
+    else:
+        tokenizer, origin = real.tokenizer, real.origin
+    first, second = (_rehoused(it, tokenizer, origin) if it.stand_in else it for it in models)
+    (base, _), (other_base, template) = _split(first.origin.script), _split(second.origin.script)
+    shared = first.tokenizer.backend_tokenizer is second.tokenizer.backend_tokenizer
+    if shared and base == other_base and template:
+        script = f"import copy\n\n{first.origin.script}old = copy.copy(tokenizer)\n{template}new = tokenizer\n"
+    else:
+        script = f"{first.origin.script}old = tokenizer\n\n{second.origin.script}new = tokenizer\n"
+    return Pair(first, second, script, shared)
+
+
+def _rehoused(bare: Model, tokenizer: Any, origin: Origin) -> Model:
+    tokenizer = copy.copy(tokenizer)
+    tokenizer.chat_template = bare.tokenizer.chat_template
+    script = _split(origin.script)[0] + _split(bare.origin.script)[1]
+    return Model(tokenizer, bare.spec, replace(origin, script=script), bare.templates)
+
+
+def _split(script: str) -> tuple[str, str]:
+    """The part that builds the tokenizer, and the part that sets its template."""
+    base, start, rest = script.partition(f"\n{_SETS_TEMPLATE}")
+    return (base + "\n", _SETS_TEMPLATE + rest) if start else (script, "")
