@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= [dev]
 BIN := $(VENV)/bin
 SOURCE := src properties strategies reports
 # A strict editable install links each file, which lets mypy follow the top-level folders. So it is redone whenever
 # a file comes or goes.
 INSTALLED := $(VENV)/.installed-$(shell find $(SOURCE) -type f -not -path '*__pycache__*' -not -path '*.egg-info*' | sort | cksum | cut -d' ' -f1)
 
-.PHONY: zoo install test lint
+.PHONY: zoo install test test-oldest lint baseline
 
 zoo: $(INSTALLED)
 	$(BIN)/pytest
@@ -16,6 +17,14 @@ install: $(INSTALLED)
 test: lint
 	$(BIN)/pytest tests -n auto
 
+# Training stacks pin this release of transformers.
+test-oldest:
+	$(MAKE) install VENV=.venv-oldest PINS='transformers==4.57.*' EXTRAS=
+	.venv-oldest/bin/pytest zoo.toml
+
+baseline: $(INSTALLED)
+	$(BIN)/python scripts/update_default_baseline.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -23,6 +32,6 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
+	$(BIN)/python -m pip install --quiet --editable '.$(EXTRAS)' $(PINS:%='%') --config-settings editable_mode=strict
 	rm -f $(VENV)/.installed-*
 	touch $@

@@ -1,6 +1,8 @@
 """Writing output files."""
 
 import os
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from titofuzz.errors import UsageError
@@ -29,6 +31,23 @@ def write_atomically(path: Path, text: str) -> None:
     finally:
         if not in_place and draft.exists():
             draft.unlink()
+
+
+def check_writable(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Finds out before a long run, and leaves nothing behind, whether its outputs can go where they should."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        try:
+            if path.is_dir():
+                raise UsageError(f"cannot write {path}: it is a folder")
+            if path.exists() and not path.is_file():
+                continue
+            if path.resolve() in taken:
+                raise UsageError(f"cannot write {path}: this command uses that file for something else")
+            taken.add(path.resolve())
+            tempfile.TemporaryFile(dir=next(it for it in path.resolve().parents if it.exists())).close()
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def prepare_state_folder() -> None:

@@ -1,21 +1,40 @@
 """The JSON report."""
 
 import json
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
 from titofuzz.data.report import FORMAT, Report
 from titofuzz.errors import UsageError
-from titofuzz.reports.files import write_atomically
+from titofuzz.reports.files import LAST_RUN, prepare_state_folder, write_atomically
 
 T = TypeVar("T")
 
 
 def write_report(report: Report, path: Path) -> None:
-    write_atomically(path, json.dumps(report, default=jsonable) + "\n")
+    write_atomically(path, to_text(report) + "\n")
+
+
+def to_text(report: Report) -> str:
+    return json.dumps(report, default=jsonable)
+
+
+def remember(report: Report) -> None:
+    """Keeps it as the last run. That is a convenience, so a folder that cannot be written to is no reason to fail."""
+    with suppress(UsageError):
+        prepare_state_folder()
+        write_report(report, LAST_RUN)
+
+
+def read_named_or_last(path: Path | None) -> Report:
+    if path is None and not LAST_RUN.exists():
+        raise UsageError("there is no earlier run in this folder; name a JSON report")
+    return read_report(path or LAST_RUN)
 
 
 def read_report(path: Path) -> Report:
@@ -27,6 +46,12 @@ def jsonable(value: Any) -> Any:
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in fields(value)}
     return f"{value.__module__}:{getattr(value, '__qualname__', repr(value))}" if callable(value) else str(value)
+
+
+@cache
+def adapter(shape: type) -> TypeAdapter[Any]:
+    """Building one costs more than reading a small report."""
+    return TypeAdapter(shape)
 
 
 def read_stored(path: Path, shape: type[T], noun: str, newest_format: int) -> T:
@@ -41,7 +66,7 @@ def read_stored(path: Path, shape: type[T], noun: str, newest_format: int) -> T:
     if isinstance(found, int) and found > newest_format:
         raise UsageError(f"{path} has format {found}, and this titofuzz reads up to {newest_format}; upgrade it")
     try:
-        return TypeAdapter(shape).validate_python(content)
+        return cast(T, adapter(cast(type, shape)).validate_python(content))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the top level"

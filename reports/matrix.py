@@ -1,6 +1,7 @@
 """The matrix of models and properties."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from rich.text import Text
 
@@ -14,6 +15,7 @@ MARKS = {
     "not-applicable": ("–", "dim"),
     "unchecked": ("?", "bold magenta"),
 }
+_KNOWN = ("k", "blue")
 _MAX_NAME = 48
 
 
@@ -36,12 +38,12 @@ def matrix(report: Report) -> Text:
     rows = rows_of(report)
     properties = list(dict.fromkeys(result.property for result in report.results))
     records = {record.spec.name: record for record in report.models}
-    indent = min(_MAX_NAME, max(len(printable(name)) for name in rows)) + 2
+    indent = min(_MAX_NAME, max((len(printable(name)) for name in rows), default=0)) + 2
     lines = [Text.assemble(" " * indent, ("│ " * at, "dim"), printable(name)) for at, name in enumerate(properties)]
     for name, results in rows.items():
         line = Text(printable(name).ljust(indent - 1) + " ")
         for property in properties:
-            mark, style = MARKS[verdict(results[property])] if property in results else (" ", "")
+            mark, style = _mark(results[property]) if property in results else (" ", "")
             line.append(mark + " ", style)
         record = records.get(name)
         remarks = ["skipped"] if record and record.skipped else []
@@ -50,7 +52,14 @@ def matrix(report: Report) -> Text:
         remarks += ["stand-in vocabulary"] if record and record.stand_in else []
         remarks += ["stops inferred"] if record and record.stops_inferred else []
         lines.append(line.append(" " + ", ".join(remarks), "dim"))
+    marks = MARKS | ({"known": _KNOWN} if any(it.known for _, it in report.findings("warning")) else {})
     legend = (
-        Text.assemble((mark, style), " ", (name.replace("-", " "), "dim")) for name, (mark, style) in MARKS.items()
+        Text.assemble((mark, style), " ", (name.replace("-", " "), "dim")) for name, (mark, style) in marks.items()
     )
     return Text("\n").join([*lines, Text(), Text("   ").join(legend)])
+
+
+def _mark(result: Result) -> tuple[str, str]:
+    """A cell is marked by what is new in it."""
+    new = [finding for finding in result.findings if finding.severity != "note" and not finding.known]
+    return _KNOWN if result.status == "broken" and not new else MARKS[verdict(replace(result, findings=new))]

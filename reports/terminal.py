@@ -7,10 +7,12 @@ from rich.console import Console
 from rich.text import Text
 
 from titofuzz.data.finding import SEVERITIES, Finding, Severity, at_least
-from titofuzz.data.report import ModelRecord, Report, Result
-from titofuzz.reports.diagnostic import diagnostic
+from titofuzz.data.report import BaselineChange, ModelRecord, Report, Result
+from titofuzz.reports.diagnostic import SEVERITY_STYLES, diagnostic
 from titofuzz.reports.matrix import matrix
 from titofuzz.reports.text import plural, printable, replay_command
+
+_CHANGE_STYLES = {"changed": "cyan", "fixed": "green", "regressed": "bold red"}
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -32,17 +34,29 @@ class Terminal:
         command = replay_command(model, finding.id, self.report_path) if replay else None
         self.console.print(diagnostic(model, finding, command, self.console.width), end="\n\n", soft_wrap=True)
 
+    def headline(self, label: str, model: str, finding: Finding) -> None:
+        """A finding in one line."""
+        reason = f" ({finding.known_reason})" if finding.known_reason else ""
+        style = "dim" if finding.known else SEVERITY_STYLES[finding.severity].removeprefix("bold ")
+        self.line(f"{label} {finding.severity} {model}, {finding.id}: {finding.summary}{reason}", style)
+
+    def absence(self, record: ModelRecord) -> None:
+        self.line(f"{'skipped' if record.skipped else 'unchecked'} {record.spec.name}: {record.error}", "magenta")
+
     def model(self, record: ModelRecord, results: Iterable[Result], verbose: bool = False) -> None:
         name = record.spec.name
-        if record.error:
-            self.line(f"{'skipped' if record.skipped else 'unchecked'} {name}: {record.error}", "magenta")
-            return
         results = list(results)
         findings = [
             finding for result in results for finding in result.findings if at_least(finding.severity, self.show)
         ]
-        for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
-            self.finding(name, finding)
+        for finding in sorted(findings, key=lambda finding: (not finding.known, SEVERITIES.index(finding.severity))):
+            if finding.known and not verbose:
+                self.headline("known", name, finding)
+            else:
+                self.finding(name, finding)
+        if record.error:
+            self.absence(record)
+            return
         for result in results:
             if result.reason and (verbose or result.status != "not-applicable"):
                 self.line(f"{result.status} {name}, {result.property}: {result.reason}", "magenta")
@@ -57,13 +71,40 @@ class Terminal:
             self.line(f"  line {branch.line} {outcome}: {branch.source}", "dim")
         self.line("")
 
-    def summary(self, report: Report) -> None:
-        self.console.print(matrix(report), soft_wrap=True)
-        counts = Counter(finding.severity for _, finding in report.findings())
-        parts = [plural(counts[severity], severity) for severity in reversed(SEVERITIES)]
+    def summary(self, report: Report, listed_by: str | None = None) -> None:
+        """`listed_by` tells how to see the folded findings, where --show is not the way."""
+        if report.baseline:
+            self._differences(report)
+        if report.results:
+            self.console.print(matrix(report), soft_wrap=True)
+        counts = Counter(finding.severity for _, finding in report.findings() if not finding.known)
+        new = "new " if report.baseline else ""
+        parts = [plural(counts[severity], new + severity) for severity in reversed(SEVERITIES)]
         if folded := [it for it in reversed(SEVERITIES) if counts[it] and not at_least(it, self.show)]:
-            parts[-1] += f" (--show {folded[-1]} lists them)"
+            parts[-1] += f" ({listed_by or f'--show {folded[-1]} lists them'})"
+        tally = Counter[str](change.kind for change in report.baseline_changes)
+        tally["known"] = sum(finding.known for _, finding in report.findings())
+        parts += [f"{tally[word]:,} {word}" for word in ("known", "fixed", "regressed") if tally[word]]
         if unchecked := report.unchecked():
             parts.append(f"{plural(len(unchecked), 'cell')} unchecked")
         checks = plural(sum(result.cases for result in report.results), "check")
-        self.line(f"{', '.join(parts)}; {checks}, seed {report.seed}" + "; PARTIAL RUN" * report.partial, "bold")
+        shard = "; shard {} of {}".format(*report.shard) if report.shard else ""
+        self.line(f"{', '.join(parts)}; {checks}, seed {report.seed}{shard}" + "; PARTIAL RUN" * report.partial, "bold")
+
+    def _differences(self, report: Report) -> None:
+        """Gathered at the end, where the reader of a long log looks."""
+        new = [pair for pair in report.findings(self.show) if not pair[1].known]
+        self.line("")
+        if new or report.baseline_changes:
+            self.line(f"Against the baseline {report.baseline}:", "bold")
+            for change in report.baseline_changes:
+                self.line(describe_change(change), _CHANGE_STYLES[change.kind])
+            for result, finding in new:
+                self.headline("new", result.model, finding)
+            self.line("To accept this run: titofuzz baseline --prune", "dim")
+            self.line("")
+
+
+def describe_change(change: BaselineChange) -> str:
+    place = ", ".join(filter(None, (change.model, change.finding_id or change.property)))
+    return f"{change.kind} {place}: {change.description}"

@@ -15,6 +15,7 @@ from titofuzz.errors import UsageError
 from titofuzz.models.model import Model
 from titofuzz.models.sources import expand, with_distinct_names
 from titofuzz.properties import Trial, Violation, select_properties
+from titofuzz.reports.baseline import existing_baseline
 
 
 def check(
@@ -25,6 +26,7 @@ def check(
     time: float | None = None,
     seed: int = Settings.seed,
     jobs: int | None = None,
+    baseline: str | Path | None = None,
     **entry: Any,
 ) -> Report:
     """What `titofuzz check` does. Further keywords are those of a zoo entry, such as `template` or `stop_tokens`."""
@@ -33,7 +35,8 @@ def check(
     entry = {key: str(value) if isinstance(value, Path) else value for key, value in entry.items()}
     specs = [spec for model in models for spec in ([model] if isinstance(model, ModelSpec) else expand(str(model)))]
     settings = Settings(tuple(properties), tuple(uses), examples, time, seed, jobs)
-    return Run([replace(spec, **entry) for spec in with_distinct_names(specs)], settings).finish()
+    specs = [replace(spec, **entry) for spec in with_distinct_names(specs)]
+    return Run(specs, settings, baseline=existing_baseline(Path(baseline)) if baseline else None).finish()
 
 
 def violations(property: str, model: Model, case: Case) -> list[Violation]:

@@ -1,8 +1,11 @@
 """The command line. Each command is a module here with a `run(arguments)`, imported only when it is called."""
 
+import errno
 import io
 import os
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -17,6 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
+    if threading.current_thread() is threading.main_thread():
+        # A cancelled CI job gets to write its partial report too.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return int(import_module(f"titofuzz.cli.{arguments.command}").run(arguments))
     except TitofuzzError as error:
@@ -26,6 +32,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("titofuzz: interrupted", file=sys.stderr)
         return Exit.UNCHECKED
     except BrokenPipeError:
-        # The reader, such as `head`, has gone. Python would otherwise complain again while it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _abandon_stdout()  # The reader, such as `head`, has gone.
         return Exit.UNCHECKED
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"titofuzz: {printable(place + (error.strerror or str(error)))}", file=sys.stderr)
+        if error.errno == errno.ENOSPC:
+            _abandon_stdout()
+        return Exit.USAGE
+
+
+def _abandon_stdout() -> None:
+    """Python would otherwise complain again while it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,23 +1,23 @@
 """titofuzz check"""
 
+import hashlib
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from titofuzz.cli.progress import progress_bar
-from titofuzz.data.finding import SEVERITIES, at_least
+from titofuzz.cli.settings import baseline_of, settings_of
+from titofuzz.cli.verdict import conclude, open_terminal
+from titofuzz.data.finding import at_least
 from titofuzz.data.report import Exit, Report
-from titofuzz.data.spec import ModelSpec, Settings
+from titofuzz.data.spec import ModelSpec
 from titofuzz.engine.plugins import import_plugins
-from titofuzz.engine.run import Finished, Run
-from titofuzz.errors import UsageError
-from titofuzz.models.sources import builtin_models, expand, with_distinct_names
+from titofuzz.engine.run import Finished, Found, Run
+from titofuzz.models.sources import builtin_models, expand, is_collection, with_distinct_names
 from titofuzz.models.zoo import ZOO_FILE, Zoo, read_zoo
-from titofuzz.reports.files import LAST_RUN, STATE_FOLDER, prepare_state_folder
-from titofuzz.reports.json_report import write_report
-from titofuzz.reports.outputs import write_outputs
-from titofuzz.reports.terminal import Terminal, make_console
+from titofuzz.reports.merging import shard_of
+from titofuzz.reports.terminal import Terminal
 from titofuzz.reports.text import printable
 
 
@@ -25,20 +25,12 @@ def run(arguments: Namespace) -> Exit:
     zoo = _zoo(arguments)
     if zoo:
         import_plugins(zoo.plugins, zoo.path.parent)
-    corpus = arguments.corpus or (str(STATE_FOLDER / "corpus") if arguments.time else None)
-    properties = tuple(name for names in arguments.property for name in names.split(","))
-    settings = Settings(
-        properties, arguments.uses, arguments.examples, arguments.time, arguments.seed, arguments.jobs, corpus
-    )
-    search = Run(_specs(arguments, zoo), settings)
-    show = min(arguments.show, arguments.fail_on, key=SEVERITIES.index)
-    terminal = Terminal(make_console(), show=show, report_path=arguments.json and str(arguments.json))
+    specs, baseline = _specs(arguments, zoo), baseline_of(arguments, zoo)
+    terminal = open_terminal(arguments, inputs=[baseline, zoo.path if zoo else None])
+    search = Run(shard_of(specs, arguments.shard), settings_of(arguments), baseline=baseline)
     with suppress(KeyboardInterrupt):
         _follow(search, terminal, arguments.verbose)
-    report = search.report()
-    _save(report, arguments)
-    terminal.summary(report)
-    return report.exit_status(arguments.fail_on)
+    return conclude(_report(search, specs, arguments), terminal, arguments)
 
 
 def _zoo(arguments: Namespace) -> Zoo | None:
@@ -67,20 +59,37 @@ def _specs(arguments: Namespace, zoo: Zoo | None) -> list[ModelSpec]:
 
 
 def _follow(search: Run, terminal: Terminal, verbose: bool) -> None:
-    with progress_bar(terminal.console, "models") as bar:
+    announced = set()
+    with progress_bar(terminal.console, "models") as bar, closing(search.events()) as events:
         task = bar.add_task("loading", total=len(search.specs))
-        for event in search.events():
+        for event in events:
             if isinstance(event, Finished):
                 terminal.model(event.record, event.results, verbose)
                 bar.advance(task)
-            elif at_least(event.finding.severity, terminal.show):
+            elif at_least(event.finding.severity, terminal.show) and not _may_be_known(event, search):
+                # The diagnostics wait for the model's last case, which under --time can be hours away.
+                if (event.model, event.finding.severity) not in announced:
+                    announced.add((event.model, event.finding.severity))
+                    terminal.headline("found", event.model, event.finding)
                 found = f"{event.model}: {event.finding.severity} in {event.property}: {event.finding.summary}"
                 bar.update(task, description=printable(found), refresh=True)
 
 
-def _save(report: Report, arguments: Namespace) -> None:
-    write_outputs(report, vars(arguments))
-    # Only `replay` needs this copy, so a folder that cannot be written to is no reason to fail.
-    with suppress(UsageError):
-        prepare_state_folder()
-        write_report(report, LAST_RUN)
+def _may_be_known(found: Found, search: Run) -> bool:
+    known = search.comparison.known(found.model).findings if search.comparison else []
+    return any((it.property, it.kind) == (found.property, found.finding.kind) for it in known)
+
+
+def _report(search: Run, zoo: list[ModelSpec], arguments: Namespace) -> Report:
+    """Adds what only the undivided zoo can tell."""
+    report, names = search.report(), [spec.name for spec in zoo]
+    # Whoever names single models does not expect the baseline's other models.
+    is_whole_zoo = all(map(is_collection, arguments.models)) and not arguments.template
+    if search.comparison and is_whole_zoo:
+        changes = search.comparison.of_missing_models(names) + report.baseline_changes
+        report = replace(report, baseline_changes=changes)
+    if not arguments.shard:
+        return report
+    plan = (names, [it.name for it in search.properties], arguments.examples, arguments.time)
+    known = search.comparison and search.comparison.baseline
+    return replace(report, shard=arguments.shard, plan=hashlib.sha256(ascii((plan, known)).encode()).hexdigest()[:12])

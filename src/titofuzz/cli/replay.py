@@ -3,23 +3,22 @@
 from argparse import Namespace
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding
 from titofuzz.data.report import Exit, Report, Result
 from titofuzz.data.spec import Settings
-from titofuzz.engine.plugins import import_plugins
+from titofuzz.engine.plugins import import_plugins, make_importable
 from titofuzz.engine.run import Run
 from titofuzz.errors import UsageError
-from titofuzz.reports.files import LAST_RUN
-from titofuzz.reports.json_report import read_report
+from titofuzz.properties import select_properties
+from titofuzz.reports.json_report import read_named_or_last
 from titofuzz.reports.terminal import Terminal, make_console
 
 
 def run(arguments: Namespace) -> Exit:
-    if arguments.report is None and not LAST_RUN.exists():
-        raise UsageError("there is no earlier run in this folder; name a JSON report")
-    report = read_report(arguments.report or LAST_RUN)
+    report = read_named_or_last(arguments.report)
     chosen = _choose(report, arguments.model, arguments.id)
     if arguments.script:
         if len(chosen) != 1:
@@ -70,6 +69,9 @@ def _check_again(report: Report, chosen: list[tuple[Result, Finding]], template:
     specs = [replace(it.spec, template=template or it.spec.template) for it in report.models if it.spec.name in stored]
     if len(specs) < len(stored):
         raise UsageError("the report does not say where its models came from")
-    import_plugins(report.plugins)
-    settings = Settings(tuple({result.property for result, _ in chosen}), tuple(report.uses or Settings.uses))
+    make_importable(*map(Path, report.import_paths))
+    properties = {result.property for result, _ in chosen}
+    if not properties <= {it.name for it in select_properties()}:
+        import_plugins(report.plugins)
+    settings = Settings(tuple(properties), tuple(report.uses or Settings.uses))
     return Run(specs, settings, stored, search=False).finish()

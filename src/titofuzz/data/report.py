@@ -1,5 +1,6 @@
 """The outcome of a run."""
 
+import builtins
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -30,6 +31,10 @@ class Result:
     cases: int = 0
     reason: str | None = None
     findings: list[Finding] = field(default_factory=list)
+
+    @builtins.property
+    def asserted(self) -> bool:
+        return self.status in ("holds", "broken")
 
 
 @dataclass(frozen=True)
@@ -94,9 +99,15 @@ class Report:
     uses: list[Use] = field(default_factory=list)
     plugins: list[str] = field(default_factory=list)
     """The modules that registered the custom properties."""
+    import_paths: list[str] = field(default_factory=list)
+    """The folders in which those modules, and the functions under test, were found."""
+    baseline: str | None = None
+    """The file that the run was compared with."""
     baseline_changes: list[BaselineChange] = field(default_factory=list)
     shard: tuple[int, int] | None = None
     """This is part I of N."""
+    plan: str | None = None
+    """A digest of the whole zoo and the options. The shards of one run have the same."""
     rows: int | None = None
     """In an audit, how many rows were read."""
     partial: bool = False
@@ -111,8 +122,13 @@ class Report:
         return [result for result in self.results if result.status == "unchecked" and result.model not in skipped]
 
     def exit_status(self, fail_on: Severity = "error") -> Exit:
-        regressed = any(change.kind == "regressed" for change in self.baseline_changes)
+        # A cell that is no longer checked is a regression too, but the status for it is UNCHECKED.
+        unchecked = {(it.model, property) for it in self.unchecked() for property in (it.property, None)}
+        regressed = any(
+            it.kind == "regressed" and (it.model, it.property) not in unchecked for it in self.baseline_changes
+        )
         if regressed or any(not finding.known for _, finding in self.findings(fail_on)):
             return Exit.FINDINGS
-        nothing_ran = all(result.status == "unchecked" for result in self.results)
-        return Exit.UNCHECKED if self.partial or nothing_ran or self.unchecked() else Exit.CLEAN
+        # A shard may well hold nothing, or only skipped models. The merged report answers for the run.
+        nothing_ran = not self.shard and all(result.status == "unchecked" for result in self.results)
+        return Exit.UNCHECKED if self.partial or nothing_ran or unchecked else Exit.CLEAN

@@ -4,8 +4,11 @@ import hashlib
 import pickle
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from titofuzz.data.baseline import KnownFinding, without_keywords
 from titofuzz.data.case import Case
 from titofuzz.data.report import ModelRecord, Result
 from titofuzz.data.spec import ModelSpec, Settings
@@ -14,10 +17,18 @@ from titofuzz.engine.fingerprints import fingerprints_of
 from titofuzz.engine.pool import PATIENCE_SECONDS
 from titofuzz.engine.search import Search
 from titofuzz.engine.worker import Link
+from titofuzz.errors import UsageError
 from titofuzz.models.library import freeze_clock
 from titofuzz.models.loading import load_model
 from titofuzz.models.model import Model
 from titofuzz.properties import Property
+
+
+class Checked(NamedTuple):
+    record: ModelRecord
+    results: list[Result]
+    gone: Sequence[str] = ()
+    """The ids of the known findings that neither the search nor their own counterexample showed."""
 
 
 @dataclass(frozen=True)
@@ -27,21 +38,41 @@ class CheckModel:
     settings: Settings
     sketches: bytes | None
     """Pickled once for all models. None means: check the stored cases and search no further."""
-    stored: Sequence[Case] = field(default=())
+    stored: Sequence[Case] = ()
+    known: Sequence[KnownFinding] = ()
 
-    def __call__(self, link: Link) -> tuple[ModelRecord, list[Result]]:
+    def __call__(self, link: Link) -> Checked:
         started, corpus = time.monotonic(), self.settings.corpus
         model = load_guarded(self.spec, link)
         search = Search(model, self.properties, self.settings, lambda *found: link.send(found), link.pulse)
+        stored = [without_keywords(case, model.kwargs) for case in self.stored]
         if self.sketches is None:
-            for case in self.stored:
+            for case in stored:
                 search.check(case, thorough=True)
-            return record_of(model), search.results()
+            return Checked(record_of(model), search.results())
         carried = read_corpus(corpus, self.spec.name) if corpus else []
-        results = search.run(pickle.loads(self.sketches), self.stored, carried)
+        known = [it for it in self.known if any(it.property == property.name for property in self.properties)]
+        stored += (case for entry in known for case in _cases_of(entry, model))
+        results = search.run(pickle.loads(self.sketches), stored, carried)
         if corpus:
-            write_corpus(corpus, self.spec.name, search.corpus)
-        return record_of(model, time.monotonic() - started), results
+            with suppress(UsageError):  # A disk that has filled up may cost the cache, but not the verdicts.
+                write_corpus(corpus, self.spec.name, search.corpus)
+        record = record_of(model, time.monotonic() - started)
+        found = {finding.id for result in results for finding in result.findings}
+        gone = [it.id for it in known if it.id not in found and not self._still_fails(it, model, link)]
+        return Checked(record, results, gone)
+
+    def _still_fails(self, entry: KnownFinding, model: Model, link: Link) -> bool:
+        """On its own, because the search reports one finding per cause and may have chosen another for this one."""
+        properties = [it for it in self.properties if it.name == entry.property]
+        search = Search(model, properties, self.settings, pulse=link.pulse)
+        for case in _cases_of(entry, model):
+            search.check(case, thorough=True)
+        return any(finding.kind == entry.kind for finding in search.results()[0].findings)
+
+
+def _cases_of(entry: KnownFinding, model: Model) -> list[Case]:
+    return [without_keywords(case, model.kwargs) for case in (entry.case, entry.twin) if case]
 
 
 def load_guarded(spec: ModelSpec, link: Link) -> Model:
@@ -57,8 +88,10 @@ def record_of(model: Model, seconds: float = 0.0) -> ModelRecord:
         if folder
         else []
     )
+    # A function that was shipped to the worker has no name by which it could be pickled back.
+    functions = {key: None for key in ("bridge", "mask") if callable(getattr(model.spec, key))}
     return ModelRecord(
-        model.spec,
+        replace(model.spec, **functions),  # type: ignore[arg-type]
         revision=model.origin.revision,
         template_hash=_digest([template.source.encode() for template in model.templates.values()]),
         tokenizer_hash=_digest([path.read_bytes() for path in files if path.exists()]) if files else None,

@@ -2,21 +2,29 @@
 
 import pickle
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Generator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding
-from titofuzz.data.report import FORMAT, ModelRecord, Report, Result
+from titofuzz.data.report import FORMAT, BaselineChange, ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.job import CheckModel
-from titofuzz.engine.pool import Pool, default_jobs
+from titofuzz.engine.plugins import import_paths, make_importable
+from titofuzz.engine.pool import Pool, WorkerDiedError, default_jobs
 from titofuzz.engine.worker import Link
-from titofuzz.errors import UnreachableError
-from titofuzz.properties import select_properties
+from titofuzz.errors import TitofuzzError, UnreachableError
+from titofuzz.properties import Property, select_properties
+from titofuzz.reports.baseline import read_baseline
+from titofuzz.reports.baseline_comparison import Comparison
+from titofuzz.reports.merging import joined
 
 _LIBRARIES = ("titofuzz", "transformers", "tokenizers", "jinja2", "hypothesis")
 
@@ -32,6 +40,8 @@ class Found(NamedTuple):
 class Finished(NamedTuple):
     record: ModelRecord
     results: list[Result]
+    changes: list[BaselineChange]
+    cut_short: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,33 +62,44 @@ class Run:
         stored: Mapping[str, Sequence[Case]] | None = None,
         *,
         search: bool = True,
+        baseline: Path | None = None,
+        cells: Mapping[str, Collection[str]] | None = None,
     ) -> None:
-        """`stored` holds cases to check first, by model name. Without `search`, they are all that is checked."""
-        self.specs, self.settings, self.stored, self.search = specs, settings, stored or {}, search
-        self.properties = select_properties(settings.properties)
-        self._finished: dict[str, Finished] = {}
+        """By model name, `stored` holds cases to check first and `cells` narrows the properties.
 
-    def events(self) -> Iterator[Found | Finished]:
-        jobs = max(1, min(self.settings.jobs or default_jobs(), len(self.specs)))
+        Without `search`, the stored cases are all that is checked.
+        """
+        self.specs, self.settings, self.stored, self.search = specs, settings, stored or {}, search
+        self.properties, self._cells = select_properties(settings.properties), cells
+        self.baseline = baseline
+        self.comparison = Comparison(read_baseline(baseline), library_versions()) if baseline else None
+        self._finished: dict[str, Finished] = {}
+        self._sighted: dict[str, list[Found]] = defaultdict(list)
+        if any(isinstance(it, str) and ":" in it for spec in specs for it in (spec.bridge, spec.mask)):
+            make_importable(Path.cwd())
+
+    def events(
+        self, specs: Sequence[ModelSpec] | None = None, pool: Pool | None = None
+    ) -> Generator[Found | Finished, None, None]:
+        """A caller that learns one at a time which models are wanted passes each in turn, with a pool that it keeps."""
+        specs = self.specs if specs is None else specs
+        if not specs:
+            return
+        jobs = min(self.settings.jobs or default_jobs(), len(self.specs))
         share = self.settings.time and self.settings.time / -(-len(self.specs) // jobs)
-        settings = replace(self.settings, time=share)
-        with Pool(jobs) as pool:
-            sketches = self._draw() if self.search else None
-            tasks = (
-                CheckModel(it, self.properties, settings, sketches, self.stored.get(it.name, ())) for it in self.specs
-            )
-            for number, kind, payload in pool.run(tasks):
-                spec = self.specs[number]
+        with nullcontext(pool) if pool else Pool(jobs) as workers:
+            for number, kind, payload in workers.run(self._task(spec, share) for spec in specs):
+                spec = specs[number]
                 if kind == "news":
-                    yield Found(spec.name, *payload)
+                    self._sighted[spec.name].append(Found(spec.name, *payload))
+                    yield self._sighted[spec.name][-1]
                     continue
                 if kind == "done":
-                    finished = Finished(replace(payload[0], spec=spec), payload[1])
+                    finished = self._compared(replace(payload.record, spec=spec), payload.results, payload.gone)
                 else:
-                    finished = self._unchecked(
-                        spec, str(payload), spec.optional and isinstance(payload, UnreachableError)
-                    )
+                    finished = self._unchecked(spec, payload)
                 self._finished[spec.name] = finished
+                self._sighted.pop(spec.name, None)
                 yield finished
 
     def finish(self) -> Report:
@@ -86,30 +107,66 @@ class Run:
             pass
         return self.report()
 
-    def report(self) -> Report:
-        outcomes = [self._finished.get(it.name) or self._unchecked(it, "the run was cut short") for it in self.specs]
-        return Report(
+    def report(self, outcomes: Sequence[Finished] | None = None) -> Report:
+        """On the whole run, or on some outcomes of it."""
+        if outcomes is None:
+            outcomes = [self._finished.get(it.name) or self._unchecked(it) for it in self.specs]
+        own = [it.check for it in self.properties if not it.check.__module__.startswith("titofuzz.")]
+        functions = [it for outcome in outcomes for it in (outcome.record.spec.bridge, outcome.record.spec.mask)]
+        changes = self.comparison.of_libraries() if self.comparison else []
+        report = Report(
             FORMAT,
             self.settings.seed,
             library_versions(),
             [result for outcome in outcomes for result in outcome.results],
             [outcome.record for outcome in outcomes],
             list(self.settings.uses),
-            plugins=sorted(
-                {it.check.__module__ for it in self.properties if not it.check.__module__.startswith("titofuzz.")}
-            ),
-            partial=len(self._finished) < len(self.specs),
+            plugins=sorted({check.__module__ for check in own}),
+            import_paths=import_paths([*own, *filter(callable, functions)]),
+            baseline=str(self.baseline) if self.baseline else None,
+            baseline_changes=changes + [change for outcome in outcomes for change in outcome.changes],
+            partial=any(outcome.cut_short for outcome in outcomes),
         )
+        return joined([report])
 
-    def _draw(self) -> bytes:
+    @cached_property
+    def _sketches(self) -> bytes:
         with Pool(1, preload="pass") as pool:
             sketches: bytes = pool.call(_Draw(self.settings))
             return sketches
 
-    def _unchecked(self, spec: ModelSpec, reason: str, skipped: bool = False) -> Finished:
-        results = [Result(spec.name, it.name, "unchecked", reason=reason) for it in self.properties]
-        return Finished(ModelRecord(spec, error=reason, skipped=skipped), results)
+    def _properties_of(self, spec: ModelSpec) -> list[Property]:
+        return [it for it in self.properties if self._cells is None or it.name in self._cells[spec.name]]
+
+    def _task(self, spec: ModelSpec, seconds: float | None) -> CheckModel:
+        return CheckModel(
+            spec,
+            self._properties_of(spec),
+            replace(self.settings, time=seconds),
+            self._sketches if self.search else None,
+            self.stored.get(spec.name, ()),
+            self.comparison.known(spec.name).findings if self.comparison else (),
+        )
+
+    def _compared(self, record: ModelRecord, results: list[Result], gone: Collection[str] = ()) -> Finished:
+        if not self.comparison:
+            return Finished(record, results, [])
+        results, changes = self.comparison.of_model(record, results, gone)
+        if not self.settings.properties:
+            changes += self.comparison.of_missing_properties(record.spec.name, [it.name for it in self.properties])
+        return Finished(record, results, changes)
+
+    def _unchecked(self, spec: ModelSpec, error: TitofuzzError | None = None) -> Finished:
+        """What was found before the end came is confirmed already, so it is kept."""
+        reason, sighted = str(error or "the run was cut short"), self._sighted.get(spec.name, [])
+        results = []
+        for property in self._properties_of(spec):
+            findings = {it.finding.id: it.finding for it in sighted if it.property == property.name}
+            results.append(Result(spec.name, property.name, "unchecked", 0, reason, list(findings.values())))
+        record = ModelRecord(spec, error=reason, skipped=spec.optional and isinstance(error, UnreachableError))
+        return self._compared(record, results)._replace(cut_short=isinstance(error, WorkerDiedError | None))
 
 
+@cache
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()}

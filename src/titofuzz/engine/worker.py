@@ -55,7 +55,7 @@ def main() -> None:
             link.write("failed", error)
         except MemoryError:
             link.write("failed", TitofuzzError("it ran out of memory"))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             link.write("failed", TitofuzzError(f"unexpected {type(error).__name__}: {first_line(error)}"))
             if os.environ.get("TITOFUZZ_DEBUG"):
                 sys.excepthook(type(error), error, error.__traceback__)

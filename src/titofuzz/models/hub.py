@@ -1,7 +1,9 @@
 """Fetches a model's small files from the Hugging Face hub. Never code, and weights only on request."""
 
+import errno
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import HfApi, constants, snapshot_download
 from huggingface_hub.errors import (
@@ -11,6 +13,7 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
+from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
 from titofuzz.errors import LoadError, UnreachableError
 
@@ -33,10 +36,9 @@ _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 def download(repo: str, revision: str | None, files: Sequence[str] = TOKENIZER_FILES) -> Path:
     """The snapshot folder, whose name is the commit. Messages are our own, so no URL or credential gets into one."""
     try:
-        if not constants.HF_HUB_OFFLINE:
-            # A download would retry for minutes, then quietly serve a stale copy from the cache.
-            revision = HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS).sha
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=list(files), ignore_patterns=["*.py"]))
+        return _snapshot(repo, revision, {"allow_patterns": list(files), "ignore_patterns": ["*.py"]})
+    except LoadError:
+        raise
     except HFValidationError:
         raise LoadError("no such file or folder, and it is not a hub id") from None
     except GatedRepoError:
@@ -46,13 +48,28 @@ def download(repo: str, revision: str | None, files: Sequence[str] = TOKENIZER_F
     except RevisionNotFoundError:
         raise LoadError(f"the hub has no revision {revision!r} of it") from None
     except Exception as error:  # The HTTP client, and so the classes of its errors, differ between hub versions.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
+            raise LoadError(f"cannot write to the hub cache: {error.strerror}") from None
         raise UnreachableError(_why(error)) from None
+
+
+def _snapshot(repo: str, revision: str | None, patterns: dict[str, Any]) -> Path:
+    """When the hub fails it, `snapshot_download` quietly serves whatever the cache has, however stale or incomplete."""
+    if constants.HF_HUB_OFFLINE:
+        return Path(snapshot_download(repo, revision=revision, **patterns))
+    info = HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS)
+    folder = Path(snapshot_download(repo, revision=revision, **patterns))
+    wanted = filter_repo_objects([file.rfilename for file in info.siblings or ()], **patterns)
+    if folder.name != info.sha or not all((folder / name).exists() for name in wanted):
+        raise UnreachableError("the hub broke off the download; try again later")
+    return folder
 
 
 def _why(error: Exception) -> str:
     if constants.HF_HUB_OFFLINE:
         return "no such file or folder, and the hub cache lacks it while HF_HUB_OFFLINE is set"
-    response = error.response if isinstance(error, HfHubHTTPError) else None
+    causes = (error, error.__cause__)
+    response = next((it.response for it in causes if isinstance(it, HfHubHTTPError)), None)
     if response is None:
         return f"the hub could not be reached ({type(error).__name__})"
     advice = {401: f"; {_LOG_IN}", 403: f"; if it is gated, {_LOG_IN}", 429: " (too many requests); try again later"}

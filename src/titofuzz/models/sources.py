@@ -40,10 +40,16 @@ def resolve(source: str) -> ModelSpec:
     return ModelSpec(source, repo, revision or None)
 
 
+def is_collection(source: str) -> bool:
+    """Whether it is a folder of models, and not one model."""
+    path = local_path(source)
+    return path is not None and path.is_dir() and not _is_model(path)
+
+
 def expand(source: str) -> list[ModelSpec]:
     """The entries for a model, or for a folder of models and templates at any depth."""
     path = local_path(source)
-    found = _models_under(path) if path is not None and path.is_dir() and not _is_model(path) else []
+    found = _models_under(path) if path and is_collection(source) else []
     return [resolve(str(entry)) for entry in found] or [resolve(source)]
 
 

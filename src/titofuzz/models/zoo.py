@@ -14,6 +14,7 @@ from titofuzz.models.sources import BUILTIN, expand, with_distinct_names
 
 ZOO_FILE = "zoo.toml"
 _ENTRY_KEYS = [field.name for field in fields(ModelSpec) if field.name not in ("name", "problem")]
+_ENTRY = TypeAdapter(ModelSpec)
 _TOP_KEYS = ["models", "defaults", "baseline", "plugins"]
 
 
@@ -57,7 +58,7 @@ def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[
         problem = 'a name with a dot needs quotes, as in [models."name.1"]'
     if not problem:
         try:
-            return _located(TypeAdapter(ModelSpec).validate_python({**entry, "name": name}), path.parent)
+            return _located(_ENTRY.validate_python({**entry, "name": name}), path.parent)
         except ValidationError as error:
             first = error.errors()[0]
             problem = f"{first['loc'][0]}: {first['msg']}"

@@ -17,14 +17,14 @@ from titofuzz.data.spec import Settings
 
 
 def add_commands(command: AddCommand) -> None:
-    _check(command("check", "search models for faults"))
+    check_options(command("check", "search models for faults"))
     _replay(command("replay", "check a report's counterexamples again"))
     command("explain", "say what a property means").add_argument(
         "property", nargs="?", help="leave out to list them all"
     )
 
 
-def _check(parser: argparse.ArgumentParser) -> None:
+def check_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "models",
         nargs="*",
@@ -53,8 +53,14 @@ def _check(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="keep cases that reach new branches here (default with --time: .titofuzz/corpus)",
     )
+    parser.add_argument("--shard", type=_shard, metavar="I/N", help="check only part I of N; `merge` joins the reports")
+    known = parser.add_mutually_exclusive_group()
+    known.add_argument("--baseline", type=Path, metavar="FILE", help="known findings (default: the zoo's baseline)")
+    known.add_argument("--no-baseline", action="store_true", help="treat every finding as new")
     verdict_options(parser)
-    parser.add_argument("-v", "--verbose", action="store_true", help="show each model's dialect and unreached branches")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show dialects, unreached branches, and known findings in full"
+    )
     parser.add_argument(
         "--bridge",
         metavar="LOOP",
@@ -64,6 +70,13 @@ def _check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mask", metavar="MODULE:FUNCTION", help="test this mask function, not the generation tags")
     parser.add_argument("--weights", action="store_true", help="also look for control tokens that were never trained")
     output_options(parser)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    part, _, total = text.partition("/")
+    if not (part.isdecimal() and total.isdecimal() and 1 <= int(part) <= int(total)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N, such as 1/3")
+    return int(part), int(total)
 
 
 def _replay(parser: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ from titofuzz.data.finding import SEVERITIES, USES
 from titofuzz.data.spec import Settings
 
 MODEL = "a hub id (ID@REVISION works too), a folder, a .jinja or .gguf file, or builtin:NAME"
+FORMATS = {"json": "JSON", "html": "one HTML page", "markdown": "Markdown, for a job summary", "junit": "JUnit XML"}
 
 AddCommand = Callable[[str, str], argparse.ArgumentParser]
 """Takes a command's name and one-line summary."""
@@ -46,8 +47,7 @@ def verdict_options(parser: argparse.ArgumentParser) -> None:
 
 
 def output_options(parser: argparse.ArgumentParser) -> None:
-    formats = {"json": "JSON", "html": "one HTML page", "markdown": "Markdown, for a job summary", "junit": "JUnit XML"}
-    for name, words in formats.items():
+    for name, words in FORMATS.items():
         parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"write the report as {words}")
 
 

@@ -1,1 +1,0 @@
-"""Runs a zoo under pytest."""

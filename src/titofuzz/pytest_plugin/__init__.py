@@ -1,0 +1,83 @@
+"""Runs a zoo under pytest: one test per model and property.
+
+pytest loads this module in every project where titofuzz is installed, so the rest is imported only once a zoo turns up.
+"""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_OPTIONS = {
+    "seed": ("N", "default: 0"),
+    "examples": ("N", "least cases per test (default: 300)"),
+    "time": ("SECONDS", "fuzz for this long"),
+    "jobs": ("N", "worker processes (default: one per core, or one per xdist worker)"),
+    "for": ("USES", "of rl,sft,serving (default: rl,sft)"),
+    "fail-on": ("LEVEL", "fail a test from error (default), warning or note up"),
+    "corpus": ("DIR", "keep cases that reach new branches here"),
+    "baseline": ("FILE", "known findings (default: the zoo's baseline)"),
+    **dict.fromkeys(("json", "html", "markdown"), ("FILE", "write this report")),
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("titofuzz", "titofuzz (the options of `titofuzz check`, for the tests in zoo.toml)")
+    for name, (metavar, words) in _OPTIONS.items():
+        group.addoption(f"--titofuzz-{name}", metavar=metavar, help=words)
+    group.addoption("--titofuzz-no-baseline", action="store_true", help="treat every finding as new")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "titofuzz: a property of a model in a zoo")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Listener())
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    """Finds zoo.toml. One with a longer name, such as nightly-zoo.toml, has to be named on the command line."""
+    is_named = file_path.suffix == ".toml" and "zoo" in file_path.stem and parent.session.isinitpath(file_path)
+    if file_path.name != "zoo.toml" and not is_named:
+        return None
+    from titofuzz.pytest_plugin.nodes import ZooFile
+
+    return ZooFile.from_parent(parent, path=file_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.when == "call" and (cell := getattr(item, "titofuzz_cell", None)):
+        report.titofuzz = cell  # type: ignore[attr-defined]
+    return report
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Generator[None, Any, Any]:
+    from titofuzz.pytest_plugin.scheduling import keeping_models_together
+
+    return keeping_models_together((yield), config, log)
+
+
+class _Listener:
+    """Cells travel on pytest's own test reports, so they get here from xdist's workers too."""
+
+    def __init__(self) -> None:
+        self._cells: list[str] = []
+        self._summary: Any = None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if cell := getattr(report, "titofuzz", None):
+            self._cells.append(cell)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._cells:
+            from titofuzz.pytest_plugin.summary import Summary
+
+            self._summary = Summary(session, self._cells)
+            self._summary.save()
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._summary:
+            self._summary.show(terminalreporter)

@@ -1,0 +1,34 @@
+"""From a cell of the matrix to a test's outcome."""
+
+from argparse import Namespace
+
+import pytest
+
+from titofuzz.data.report import Report
+from titofuzz.reports.diagnostic import diagnostic
+from titofuzz.reports.terminal import describe_change
+from titofuzz.reports.text import printable, replay_command
+
+
+def settle(cell: Report, options: Namespace, is_first: bool) -> None:
+    """A model that cannot be loaded fails its first test only, and so gives one message and not sixteen."""
+    (result,), (record,) = cell.results, cell.models
+    serious = [finding for _, finding in cell.findings(options.fail_on)]
+    problems = [
+        diagnostic(result.model, it, replay_command(result.model, it.id, options.json and str(options.json))).plain
+        for it in serious
+        if not it.known
+    ]
+    if result.status == "unchecked" and not record.skipped and (is_first or not record.error):
+        problems.append(printable(f"unchecked {result.model}: {result.reason}"))
+    elif not record.error:
+        problems += [printable(describe_change(it)) for it in cell.baseline_changes if it.kind == "regressed"]
+    if problems:
+        pytest.fail("\n\n".join(problems), pytrace=False)
+    if not result.asserted:
+        raise pytest.skip.Exception(
+            printable(f"{result.model}: {result.status.replace('-', ' ')}: {result.reason}"), _use_item_location=True
+        )
+    if serious:
+        reasons = (it.summary + (f" ({it.known_reason})" if it.known_reason else "") for it in serious)
+        pytest.xfail(printable("; ".join(dict.fromkeys(reasons))))
