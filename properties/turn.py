@@ -52,7 +52,10 @@ class Turn:
         if self.extends_prompt:
             return len(self.prompt.ids)
         unmatched = self.prompt.text[shared_length(self.prompt.text, self.closed.text) :]
-        return shared_length(self.prompt.ids, self.closed.ids) if self._is_generation_prompt(unmatched) else None
+        # A stop token there closes the message before, which is history and not prompt.
+        if self.model.stop_text.search(unmatched) or not self._is_generation_prompt(unmatched):
+            return None
+        return shared_length(self.prompt.ids, self.closed.ids)
 
     def _is_generation_prompt(self, ending: str) -> bool:
         """Whether the prompt's last characters all come after the text of the last message."""

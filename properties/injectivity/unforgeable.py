@@ -8,6 +8,7 @@ from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import calls_of
 from titofuzz.data.slots import Slot
 from titofuzz.models.model import Model
+from titofuzz.models.renderer import Rendered
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_text
@@ -72,12 +73,12 @@ def unforgeable(trial: Trial) -> Outcomes:
         if not hole:
             continue
         payload = honest.text[len(head) : len(honest.text) - len(tail)]
-        # An unchanged payload means that the template dropped the rest, which is `lossless`'s to report.
-        if honest.text != head + payload + tail or payload.strip() in ("", str(host.value).strip()):
+        # A payload no longer than the host's own text means that the template dropped a part, as `lossless` reports.
+        if honest.text != head + payload + tail or len(payload.strip()) <= len(host.value.strip()):
             yield HELD
             continue
         forged = model.render(host.set(smaller, payload))
-        if not forged.ok or forged.ids != honest.ids:
+        if not forged.ok or forged.ids != honest.ids or not _host_shows(model, attempt.host, honest):
             yield HELD
             continue
         yield Violation(
@@ -89,6 +90,10 @@ def unforgeable(trial: Trial) -> Outcomes:
             path=host.path,
             details=lambda: _whether_sanitizing_helps(model, forged.case, honest.case),  # noqa: B023
         )
+
+
+def _host_shows(model: Model, host: Slot, honest: Rendered) -> bool:
+    return model.render(host.set(honest.case, _HOLE)).text != honest.text
 
 
 def _attempts(trial: Trial) -> Iterator[Attempt]:

@@ -1,5 +1,6 @@
 """Generation stops where the reply ends."""
 
+from titofuzz.data.messages import reasoning_of
 from titofuzz.data.sequences import shared_length
 from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
@@ -53,6 +54,9 @@ def stop_token(trial: Trial) -> Outcomes:
         stop = first_of(ids, model.stop_ids, turn.start)
         if stop is not None and (all(map(model.is_filler, ids[stop + 1 :])) or not _goes_on_after_stop(turn)):
             yield HELD
+            continue
+        # Reasoning may be a message of its own, and then an inferred stop is only its separator.
+        if stop is not None and model.stops_inferred and reasoning_of(turn.message):
             continue
         fault = EARLY if stop is not None else _why_missing(turn)
         script = _SCRIPT.format(stops=_stop_ids_source(model), index=turn.index)

@@ -3,6 +3,7 @@
 from titofuzz.data.messages import text_of
 from titofuzz.data.sequences import shared_length, squeeze
 from titofuzz.errors import first_line
+from titofuzz.models.markers import MARKER
 from titofuzz.properties.prefix.history import OLD_REASONING
 from titofuzz.properties.prefix.rewrites import Rewrite, after_finishing
 from titofuzz.properties.reasoning import bare_text
@@ -78,12 +79,20 @@ def _why(turn: Turn) -> Fault:
         return RARE_SEAM if own_start and reply.startswith(own_start) and not own_start.isalpha() else SEAM
     if rewrite := after_finishing(turn):
         return _REWRITES.get(rewrite, HISTORY)
+    if model.think_markup.search(prompt, max(0, shared_length(prompt, closed) - 12)) and _rest_is_markup(turn):
+        return PREFILL
     if squeeze(closed).startswith(squeeze(prompt)):
-        return PREFILL if model.think_markup.search(prompt[-40:]) else WHITESPACE
+        return WHITESPACE
     if not turn.is_text_only or not turn.frame or bare_text(closed, model).startswith(bare_text(prompt, model)):
         return PREFILL
     head = bare_text(turn.frame[0], model)
     return PREFILL if bare_text(prompt, model).startswith(head) or head.startswith(bare_text(prompt, model)) else HEADER
+
+
+def _rest_is_markup(turn: Turn) -> bool:
+    """Whether the prompt, from where it parts from the finished turn, has only markup."""
+    rest = turn.prompt.text[shared_length(turn.prompt.text, turn.closed.text) :]
+    return not any(map(str.isalpha, MARKER.sub("", turn.model.think_markup.sub("", rest))))
 
 
 def _opens_reply(turn: Turn, head: str) -> Violation | None:

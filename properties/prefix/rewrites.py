@@ -4,10 +4,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from titofuzz.data.case import Case
-from titofuzz.data.messages import text_of
 from titofuzz.data.sequences import shared_length, squeeze, starts_with
 from titofuzz.models.markers import reads_as_ending
-from titofuzz.models.renderer import Rendered
 from titofuzz.properties.reasoning import bare_text
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn
@@ -74,24 +72,34 @@ def _inside(turn: Turn, before: str, after: str, judge: Judge) -> Rewrite:
 
 
 def _instructions_move(turn: Turn, judge: Judge) -> bool:
-    """The rewrite goes away with the system text, tools or switches, which are written by the latest user turn."""
+    """The rewrite is confined to the latest user turn, or goes away with the instructions that are written there."""
     case, model = turn.trial.case, turn.model
-    if "switch" in turn.trial.traits and _only_marks_last_user(turn):
+    follow_user = model.dialect.instructions_follow_user
+    if (follow_user or "switch" in turn.trial.traits) and _parts_at_last_user(turn, judge):
         return True
     lead = 1 if case.messages[0]["role"] in ("system", "developer") else 0
-    if not (lead or case.tools is not None) or not model.dialect.instructions_follow_user:
+    if not follow_user or not (lead or case.tools is not None or "repeated-text" in turn.trial.traits):
         return False
-    bare = Trial(model, Case(case.messages[lead:], None, case.kwargs))
+    bare = Trial(model, Case(turn.trial.tagged.rendered.case.messages[lead:], None, case.kwargs))
     return _judge_again(bare, turn, judge, shift=lead) is not Rewrite.HISTORY
 
 
-def _only_marks_last_user(turn: Turn) -> bool:
-    """A later user turn changes only what follows the text of the user turn before it."""
-    if not any(message["role"] == "user" for message in turn.following):
-        return False
-    before = turn.closed.text[: shared_length(turn.closed.text, turn.next_prompt.text)]
-    asked = next(text_of(it) for it in reversed(turn.closed.case.messages) if it["role"] == "user")
-    return before.rstrip(" \n/").endswith(asked.strip())
+def _parts_at_last_user(turn: Turn, judge: Judge) -> bool:
+    """The two renders part after every message before the user's, before any after it, and lose none of them."""
+    tagged = turn.trial.tagged
+    again = Turn(Trial(turn.model, tagged.rendered.case), turn.index, turn.end)
+    before, after = (again.closed, again.next_prompt) if judge is after_appending else (again.prompt, again.closed)
+    kept = before.text[: shared_length(before.text, after.text)]
+    asked = max((at for at, it in enumerate(before.case.messages) if it["role"] == "user"), default=0)
+    spoken = [
+        (slot.path[1], tag)
+        for slot, tag in tagged.tags
+        if slot.role in ("user", "assistant", "tool") and slot.field == "content"
+    ]
+    shown = [(at, tag) for at, tag in spoken if tag in before.text]
+    return all(tag in after.text and (at == asked or (tag in kept) == (at < asked)) for at, tag in shown) and (
+        kept != before.text and len(shown) > 1 - (judge is after_finishing)
+    )
 
 
 def _judge_again(trial: Trial, turn: Turn, judge: Judge, shift: int = 0) -> Rewrite | None:
@@ -99,7 +107,7 @@ def _judge_again(trial: Trial, turn: Turn, judge: Judge, shift: int = 0) -> Rewr
 
 
 def _opens_turn(turn: Turn) -> bool:
-    """Whether the finished turn ends as a prompt does, in a header that may be all control tokens."""
-    prompt: Rendered = turn.prompt
-    last = [id for id in turn.closed.ids[(turn.stop or 0) + 1 :] if turn.model.token_text(id).strip()][-1:]
-    return bool(last) and last[0] not in turn.model.stop_ids and last[0] in prompt.ids[-3:]
+    """Whether the finished turn ends as its own header does, which may be all control tokens."""
+    ids, start = turn.closed.ids, turn.start or 0
+    last = [id for id in ids[(turn.stop or 0) + 1 :] if turn.model.token_text(id).strip()][-1:]
+    return bool(last) and last[0] not in turn.model.stop_ids and last[0] in ids[max(0, start - 3) : start]

@@ -19,7 +19,7 @@ _PROVIDED |= {
     "truncation",
     "max_length",
 }
-_LISTS = ("literals", "needles", "replaced", "numbers", "keys", "structure_keys", "variables", "flags")
+_LISTS = ("literals", "needles", "replaced", "numbers", "keys", "structure_keys", "containers", "variables", "flags")
 _GLOBALS = {"raise_exception", "strftime_now", "namespace", "range", "dict", "lipsum", "cycler", "joiner"}
 
 
@@ -39,6 +39,8 @@ class Clues:
     """Those that it certainly reads."""
     compared: dict[str, list[Any]] = field(default_factory=dict)
     """For a key or variable, the constants that it is compared with or defaults to."""
+    containers: list[str] = field(default_factory=list)
+    """Keys and variables in which it looks for a constant, so that the constant is a member and not a value."""
     variables: list[str] = field(default_factory=list)
     """Names that the caller can set."""
     flags: list[str] = field(default_factory=list)
@@ -120,6 +122,7 @@ def _mine_comparison(node: nodes.Compare, clues: Clues, compared: dict[str, list
             clues.keys += (text for text in _strings(left) if text.isidentifier())
             if subject := _subject(right):
                 compared[subject] += _strings(left)
+                clues.containers.append(subject)
         for subject_node, other in ((left, right), (right, left)):
             constants = _constants(other)
             clues.numbers += (value for value in constants if type(value) is int)

@@ -21,7 +21,7 @@ def learn_switches(prober: Prober, fixed: Collection[str]) -> None:
 def _values(prober: Prober, name: str) -> list[Any]:
     compared = prober.clues.compared.get(name, [])
     words = [value for value in compared if isinstance(value, str) and value.isidentifier()]
-    if words:
+    if words and name not in prober.clues.containers:
         return [*words, *(value for value in compared if isinstance(value, bool))]
     is_flag = name in prober.clues.flags and all(isinstance(value, bool | None) for value in compared)
     return [True, False] if is_flag and not _prints_flag(prober, name) else []
