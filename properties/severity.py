@@ -29,7 +29,7 @@ NOTES = frozenset(
     {
         *("old-reasoning", "reasoning-markup", "stop-rewritten", "trimmed", "normalized", "escaped", "absorbed"),
         *("id-not-rendered", "system-folded", "ignored", "refused", "non-canonical", "clock", "key-order"),
-        "eos-unused",
+        *("eos-unused", "fixed-date"),
     }
 )
 

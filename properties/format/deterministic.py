@@ -1,5 +1,6 @@
 """The same conversation gives the same ids."""
 
+import re
 from datetime import datetime
 from typing import Any
 
@@ -12,8 +13,10 @@ from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
 
 CHANCE = Fault("chance", "the ids depend on chance", "Take the `random` filter or `lipsum` out.", once=True)
 CLOCK = Fault("clock", "the ids depend on the date or time", "Pass a fixed date, if the template takes one.")
+FIXED_DATE = Fault("fixed-date", "a date written into the template is given as today's", "Pass the date, if the template takes one.")
 KEY_ORDER = Fault("key-order", "the ids depend on the order of keys in arguments or schemas")
 
+_TODAY = re.compile(r"(?:today|current)(?:'s)? ?date(?: is)?:? ?[^\n<]{0,16}\b20\d\d\b", re.IGNORECASE)
 _LATER = datetime(2031, 7, 29, 3, 41, 17)
 _CLOCK_SCRIPT = """from datetime import datetime
 from unittest.mock import patch
@@ -26,12 +29,16 @@ def ids_at(*moment):
 assert ids_at(2026, 1, 15, 12) == ids_at(2031, 7, 29, 3, 41, 17), "the ids depend on the clock\""""
 
 
-@register_property("deterministic", family="format", faults=[CHANCE, CLOCK, KEY_ORDER])
+@register_property("deterministic", family="format", faults=[CHANCE, CLOCK, FIXED_DATE, KEY_ORDER])
 def deterministic(trial: Trial) -> Outcomes:
     """The ids do not depend on the clock, chance or key order."""
     whole, case = trial.whole, trial.case
     if not whole.ok:
         return
+    today = _TODAY.search(whole.text) if len(case.messages) == 1 else None
+    if today and today[0] not in repr(case) and today[0] in _again(trial, case, _LATER, 0).text:
+        script = f"assert {today[0]!r} not in text(messages{trial.how})"
+        yield Violation(FIXED_DATE, script=script, sides=[side("render", whole)], excerpt=today[0])
     reordered = Case(_reversed_keys(case.messages), _reversed_keys(case.tools), case.kwargs)
     if _again(trial, reordered, _LATER, luck=1 + len(whole.text)).text == whole.text and not trial.thorough:
         yield HELD
