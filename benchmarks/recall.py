@@ -57,7 +57,9 @@ def causes_by_model(run):
     causes = defaultdict(dict)
     for result, finding in run.finish().findings():
         parts = finding.id.split("/")
-        causes[result.model]["/".join([*parts[:2], parts[-1]] if finding.tier == "wire" and len(parts) > 2 else parts)] = finding
+        causes[result.model][
+            "/".join([*parts[:2], parts[-1]] if finding.tier == "wire" and len(parts) > 2 else parts)
+        ] = finding
     return causes
 
 
@@ -79,7 +81,9 @@ def main():
         found = [it for it in own[name] if it.startswith(CAUSES.get(report["kind"], ())) and it in searched[name]]
         # Where the input has several such findings, the report is about the gravest. A bug needs more than a note.
         gravest = max((own[name][it].severity for it in found), key=SEVERITIES.index, default="note")
-        found = [it for it in found if own[name][it].severity == gravest and (gravest, report["verdict"]) != ("note", "bug")]
+        found = [
+            it for it in found if own[name][it].severity == gravest and (gravest, report["verdict"]) != ("note", "bug")
+        ]
         tally["reports"] += 1
         tally["found"] += bool(found)
         tally["missed"] += [name] * (not found)

@@ -18,6 +18,7 @@ WIRE = frozenset(
     {
         *("content-form", "null-content", "argument-form", "empty-field", "empty-text", "omitted-field"),
         *("developer", "late-system", "role-order", "result-order", "result-value", "loose-schema"),
+        "no-tool-list",
     }
 )
 GUESSED = "guessed"
@@ -54,7 +55,7 @@ def traits_of(case: Case, model: Model, slots: list[Slot] | None = None) -> froz
         for tool in case.tools:
             traits.update(_tool_traits(tool))
     elif dialect.needs_tools or ("calls" in traits and dialect.calls_need_tools):
-        traits.add("omitted-field")
+        traits.add("no-tool-list")
     known: dict[str, frozenset[str]] = model.memo.setdefault("text traits", {})
     if len(known) > 20_000:
         known.clear()

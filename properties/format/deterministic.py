@@ -13,7 +13,9 @@ from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
 
 CHANCE = Fault("chance", "the ids depend on chance", "Take the `random` filter or `lipsum` out.", once=True)
 CLOCK = Fault("clock", "the ids depend on the date or time", "Pass a fixed date, if the template takes one.")
-FIXED_DATE = Fault("fixed-date", "a date written into the template is given as today's", "Pass the date, if the template takes one.")
+FIXED_DATE = Fault(
+    "fixed-date", "a date written into the template is given as today's", "Pass the date, if the template takes one."
+)
 KEY_ORDER = Fault("key-order", "the ids depend on the order of keys in arguments or schemas")
 
 _TODAY = re.compile(r"(?:today|current)(?:'s)? ?date(?: is)?:? ?[^\n<]{0,16}\b20\d\d\b", re.IGNORECASE)

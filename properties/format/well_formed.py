@@ -7,10 +7,13 @@ from typing import Any
 from titofuzz.data.case import Path, to_json
 from titofuzz.data.messages import calls_of
 from titofuzz.data.slots import Slot
+from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_text
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+from titofuzz.strategies.ladder import conversation
+from titofuzz.strategies.sketch import fit
 
 _DISTINCTIVE_ID = 5
 """A shorter id could be in the render by chance."""
@@ -28,6 +31,9 @@ UNESCAPED = Fault("unescaped", "{subject} is put between quotes without being es
 REORDERED = Fault(
     "reordered", "{subject} is written before something that came earlier", "Write things in the order given."
 )
+UNBALANCED = Fault(
+    "unbalanced", "a tag in a tool call is opened and not closed, or the reverse", "Write both, once each."
+)
 MISCREDITED = Fault(
     "miscredited",
     "a tool result is labelled with another call's name or id",
@@ -39,7 +45,7 @@ MISCREDITED = Fault(
     "well-formed",
     family="format",
     inapplicable=lacks_text,
-    faults=[PYTHON_REPR, TWICE, UNESCAPED, REORDERED, MISCREDITED, TOOLS_AS_REPR],
+    faults=[PYTHON_REPR, TWICE, UNESCAPED, REORDERED, MISCREDITED, TOOLS_AS_REPR, UNBALANCED],
 )
 def well_formed(trial: Trial) -> Outcomes:
     """No Python repr, doubly encoded or unescaped value, reordered text, or result credited to another call."""
@@ -49,6 +55,7 @@ def well_formed(trial: Trial) -> Outcomes:
     yield from _unescaped(trial)
     yield from _reordered(trial)
     yield from _miscredited(trial)
+    yield from _unbalanced(trial)
 
 
 def _shows(trial: Trial, fault: Fault, role: str, field: str, excerpt: str, allowed: int = 0) -> Violation:
@@ -167,3 +174,37 @@ def _miscredited(trial: Trial) -> Outcomes:
             yield _tagged_violation(trial, MISCREDITED, slot, f"{suspects[0]!r} not in {before_result}", tag)
         else:
             yield HELD
+
+
+def _unbalanced(trial: Trial) -> Outcomes:
+    if "marker-text" in trial.traits or "odd-name" in trial.traits:
+        return
+    for turn in trial.turns:
+        if turn.shape == "call" and turn.extends_prompt:
+            reply = turn.closed.text[len(turn.prompt.text) :]
+            for opening, closing in _call_tags(trial.model):
+                if reply.count(opening) == reply.count(closing) or opening[1:] in repr(turn.message):
+                    continue
+                script = f"""prompt = text(messages[:{turn.index}], add_generation_prompt=True)
+reply = text(messages[:{turn.index + 1}]).removeprefix(prompt)
+assert reply.count({opening!r}) == reply.count({closing!r}), reply"""
+                yield Violation(
+                    UNBALANCED,
+                    "assistant",
+                    "call",
+                    script,
+                    [side("finished", turn.closed)],
+                    mark=len(turn.closed.ids) - 1,
+                )
+                return
+
+
+def _call_tags(model: Model) -> list[tuple[str, str]]:
+    """Pairs such as <call> and </call> that a conversation without calls never has."""
+    if "call tags" not in model.memo:
+        chat = fit(conversation("ua"), model.dialect)
+        usual = model.render(chat).text + model.render(chat.upto(1), True).text
+        markers = [it for it in model.dialect.markers if it not in usual and not model.think_markup.search(it)]
+        model.memo["call tags"] = [(it, f"</{it[1:]}") for it in markers if f"</{it[1:]}" in markers]
+    pairs: list[tuple[str, str]] = model.memo["call tags"]
+    return pairs

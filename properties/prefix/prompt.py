@@ -36,7 +36,6 @@ NO_PROMPT = Fault(
     "no-generation-prompt",
     "add_generation_prompt has no effect, so the model has to write its own header",
     "Write the assistant header under `if add_generation_prompt`.",
-    once=True,
 )
 INSTRUCTIONS = Fault(
     "instructions-move",
@@ -58,14 +57,14 @@ def prompt_prefix(trial: Trial) -> Outcomes:
     """The generation prompt's ids, and those of a prefill, are a prefix of the finished turn's."""
     for turn in trial.turns:
         if turn.extends_prompt:
-            yield HELD
+            yield _no_prompt(turn) if _writes_own_header(turn) else HELD
             continue
         script = f"""prompt = ids(messages[:{turn.index}], add_generation_prompt=True)
 finished = ids(messages[:{turn.index + 1}])
 assert finished[: len(prompt)] == prompt, (tokenizer.decode(prompt), tokenizer.decode(finished))"""
         yield Violation(_why(turn), script=script, sides=(side("prompt", turn.prompt), side("finished", turn.closed)))
     # These two go through slower code and seldom depend on the case, so short cases are enough.
-    for turn in trial.turns[-1:] if len(trial.case.messages) <= 3 else ():
+    for turn in trial.turns[-1:] if len(trial.case.messages) <= 3 and (trial.thorough or not trial.case.tools) else ():
         if turn.is_text_only and turn.frame and "content-form" not in trial.traits:
             yield _opens_reply(turn, turn.frame[0])
             yield from _continues(turn, *turn.frame)
@@ -100,6 +99,18 @@ def _opens_reply(turn: Turn, head: str) -> Violation | None:
     header = bare_text(head.removeprefix(turn.prompt.text), turn.model)
     if history.text != turn.prompt.text or not head.startswith(turn.prompt.text) or not header:
         return HELD
+    return _no_prompt(turn)
+
+
+def _writes_own_header(turn: Turn) -> bool:
+    """The template has a generation prompt, but left it out here."""
+    header, prompt = turn.model.dialect.header, turn.prompt.text
+    if not header or not turn.closed.text[len(prompt) : len(prompt) + len(header) + 4].lstrip().startswith(header):
+        return False
+    return not text_of(turn.message).lstrip().startswith(header) and prompt == turn.trial.render(turn.index).text
+
+
+def _no_prompt(turn: Turn) -> Violation:
     script = f"""history = messages[:{turn.index}]
 assert ids(history, add_generation_prompt=True) != ids(history), "the flag changes nothing\""""
     return Violation(NO_PROMPT, script=script, sides=(side("prompt", turn.prompt), side("finished", turn.closed)))

@@ -14,7 +14,7 @@ from titofuzz.errors import LimitError
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial
 from titofuzz.strategies.guesses import Guesser
-from titofuzz.strategies.ladder import ladder
+from titofuzz.strategies.ladder import ladder, saturated
 from titofuzz.strategies.mutation import mutate
 from titofuzz.strategies.sketch import Sketch
 from titofuzz.strategies.traits import GUESSED
@@ -59,6 +59,9 @@ class Search:
             self.check(case, thorough=True)
         for case in ladder(self.model.dialect):
             self.check(case)
+        for case in list(self._parents[None]):
+            for harder in saturated(case, self.model.dialect):
+                self.check(harder, breed=False)
         for case in carried:
             self._keep_if_new(case)
         for sketch in sketches:
@@ -75,7 +78,13 @@ class Search:
         return [cell.result(least_cases) for cell in self.cells]
 
     def check(
-        self, case: Case, cells: Sequence[Cell] | None = None, *, thorough: bool = False, is_new: bool = False
+        self,
+        case: Case,
+        cells: Sequence[Cell] | None = None,
+        *,
+        thorough: bool = False,
+        is_new: bool = False,
+        breed: bool = True,
     ) -> None:
         key = hash(case.key())
         if key in self._seen or not is_valid(case):
@@ -87,7 +96,7 @@ class Search:
             raise LimitError(f"the template is too slow: the search took more than {self._limit:.0f} s")
         reached = self.model.branches_reached()
         trial = Trial(self.model, case, thorough=thorough)
-        can_breed = trial.is_supported and GUESSED not in trial.traits
+        can_breed = breed and trial.is_supported and GUESSED not in trial.traits
         for cell in self.cells if cells is None else cells:
             runs = cell.is_open and (cell.property.any_feature or trial.is_supported)
             if runs and cell.check(trial, self.on_finding) and can_breed:

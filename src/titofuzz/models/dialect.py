@@ -59,6 +59,8 @@ class Dialect:
     """Instructions follow the last message, as in a template that asks for a verdict on the conversation."""
     switches: tuple[tuple[str, Any], ...] = ()
 
+    header: str = ""
+    """What the generation prompt adds, short of any reasoning markup."""
     markers: tuple[str, ...] = ()
     """Control tokens and other structural strings that the template writes or looks for."""
     separators: tuple[str, ...] = ()

@@ -35,8 +35,10 @@ class Encoder:
 
     def _encode_piece(self, piece: str) -> list[int]:
         # `apply_chat_template` leaves its truncation and padding switched on in the shared backend.
-        self._backend.no_truncation()
-        self._backend.no_padding()
+        if self._backend.truncation:
+            self._backend.no_truncation()
+        if self._backend.padding:
+            self._backend.no_padding()
         ids: list[int] = self._backend.encode_batch_fast([piece], add_special_tokens=False)[0].ids
         return ids
 

@@ -66,11 +66,14 @@ class Renderer:
         rendered = self._cache.get(key)
         if rendered is None:
             if self._cached_chars > _MAX_CACHED_CHARS:
-                self._cache.clear()
-                self._cached_chars = 0
+                self.forget()
             rendered = self._cache[key] = self.render_afresh(case, prompt)
             self._cached_chars += len(rendered.text) + len(key[0]) + 500
         return rendered
+
+    def forget(self) -> None:
+        self._cache.clear()
+        self._cached_chars = 0
 
     def render_afresh(self, case: Case, prompt: bool) -> Rendered:
         template, variables = self.template_for(case), self.variables(case, prompt)

@@ -1,8 +1,10 @@
 """Jinja's immutable sandbox, with short cuts for the lookups and calls that are known to be safe."""
 
+import marshal
 import random
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from types import BuiltinMethodType
 from typing import Any
 
@@ -16,6 +18,7 @@ from titofuzz.models.library import NOON
 PROBE = "_branch_probe"
 """A pseudo-filter that reports which way a condition went."""
 
+_MAX_MEMOISED_BYTES = 50_000
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _DICT_READERS = frozenset({"get", "items", "keys", "values"})
 _STR_ATTRIBUTES = frozenset(dir(str))
@@ -32,6 +35,24 @@ class _Generator(CodeGenerator):
         self.write(f"((environment.reach({branch}) or True) if ")
         self.visit(node.node, frame)
         self.write(f" else (environment.reach({branch + 1}) or False))")
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if node.attr in _DICT_ATTRIBUTES:
+            super().visit_Getattr(node, frame)
+        else:
+            self._read_key(node.node, node.attr, "getattr", frame)
+
+    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
+        if isinstance(node.arg, nodes.Const) and type(node.arg.value) is str:
+            self._read_key(node.node, node.arg.value, "getitem", frame)
+        else:
+            super().visit_Getitem(node, frame)
+
+    def _read_key(self, holder: nodes.Expr, key: str, fallback: str, frame: Frame) -> None:
+        """A key that a plain dict has is read without a call."""
+        self.write(f"(holder[{key!r}] if type(holder := ")
+        self.visit(holder, frame)
+        self.write(f") is dict and {key!r} in holder else environment.{fallback}(holder, {key!r}))")
 
     def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
         # Jinja records no line for constant output, and blame needs one.
@@ -54,6 +75,7 @@ class FastSandbox(ImmutableSandboxedEnvironment):
         self.globals.update(model.globals)
         self.globals["strftime_now"] = lambda format: self.now.strftime(format)
         self.filters["random"] = pass_context(lambda _, items: random.Random(self.luck).choice(items))
+        self.filters["tojson"] = _memoised(self.filters["tojson"])
         self.filters[PROBE] = pass_context(lambda *_: None)
         self._namespace = self.globals["namespace"]
 
@@ -90,3 +112,21 @@ class FastSandbox(ImmutableSandboxedEnvironment):
         if kind is Macro:
             return callee(context.eval_ctx, *args, **kw)
         return super().call(context, callee, *args, **kw)
+
+
+def _memoised(tojson: Callable[..., str]) -> Callable[..., str]:
+    """Every render of a case writes the same tools again, and indented JSON is written in pure Python."""
+
+    @lru_cache(maxsize=512)
+    def from_key(key: bytes) -> str:
+        args, options = marshal.loads(key)
+        return tojson(*args, **options)
+
+    def memoised(*args: Any, **options: Any) -> str:
+        try:
+            key = marshal.dumps((args, options), 2)
+        except ValueError:
+            return tojson(*args, **options)
+        return from_key(key) if len(key) < _MAX_MEMOISED_BYTES else tojson(*args, **options)
+
+    return memoised

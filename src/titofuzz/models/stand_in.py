@@ -59,6 +59,15 @@ class StandInEncoder(Encoder):
         self._markers = {token.content: number for number, token in backend.get_added_tokens_decoder().items()}
         super().__init__(backend, self._markers)
         self._marker = any_of(self._markers)
+        self._bytes = {byte: bytes([byte]) for byte in range(256)} | {
+            id: it.encode() for it, id in self._markers.items()
+        }
+
+    def decode(self, ids: list[int]) -> str:
+        try:
+            return b"".join(map(self._bytes.__getitem__, ids)).decode()
+        except (KeyError, UnicodeDecodeError):
+            return super().decode(ids)
 
     def _encode_piece(self, piece: str) -> list[int]:
         ids: list[int] = []

@@ -1,6 +1,7 @@
 """A chat template, compiled for speed and with a probe on every branch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from types import TracebackType
 from typing import Any, Literal
 
@@ -42,13 +43,12 @@ class Template:
         self.has_generation_tags: bool = probes.has_generation_tags
         code = self.sandbox.compile(tree, filename=_FILENAME)
         self._compiled = self.sandbox.template_class.from_code(self.sandbox, code, self.sandbox.globals)
+        self.line_of: Callable[[int], int] = cache(self._compiled.get_corresponding_lineno)
+        """From a line of the generated Python to the template's."""
 
     def chunks(self, variables: dict[str, Any]) -> Iterator[str]:
         context = Context(self.sandbox, self.sandbox.globals | variables, None, self._compiled.blocks)
         return self._compiled.root_render_func(context)
-
-    def line_of(self, python_line: int) -> int:
-        return self._compiled.get_corresponding_lineno(python_line)
 
     def failing_line(self, traceback: TracebackType | None) -> int | None:
         line = None

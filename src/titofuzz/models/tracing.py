@@ -34,6 +34,10 @@ class Trace:
     decisions: list[int] = field(default_factory=list)
 
 
+class _Watched(dict[str, Any]):
+    """Not exactly a dict, so the compiled template takes no short cut when it reads one."""
+
+
 def trace(renderer: Renderer, case: Case, prompt: bool) -> Trace:
     template, variables = renderer.template_for(case), renderer.variables(case, prompt)
     # A copy in which no two paths lead to the same object, so that identity tells where a read went.
@@ -79,7 +83,7 @@ def _note(result: Trace, path: Path, line: int, value: Any) -> Any:
 
 def _copy(value: Any, path: Path, places: dict[int, Path]) -> Any:
     if isinstance(value, dict):
-        value = {key: _copy(item, (*path, key), places) for key, item in value.items()}
+        value = _Watched({key: _copy(item, (*path, key), places) for key, item in value.items()})
     elif isinstance(value, list):
         value = [_copy(item, (*path, index), places) for index, item in enumerate(value)]
     else:

@@ -19,7 +19,7 @@ def infer_stops(prober: Prober, control_tokens: Collection[str], eos: str | None
     stops = _terminator([ours for ours, theirs in zip(final, in_history, strict=False) if ours == theirs] or final, eos)
     if not stops and in_history and reads_as_ending(in_history[0]):
         stops = _terminator(in_history, eos)
-    has_terminator = bool(stops) and (stops[0] in in_history or stops[0] != eos)
+    has_terminator = bool(stops) and (stops[0] != eos or any(map(reads_as_ending, in_history[:1])) or eos in in_history)
     if not has_terminator and (header := token.match(between.lstrip())):
         stops += [header[0], *filter(_END_OF_TEXT.search, control_tokens)]
     if prober.dialect.calls is Support.SUPPORTED:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from titofuzz.data.sequences import shared_length
 from titofuzz.models.markers import ABOUT_REASONING, any_of, markers_in
 from titofuzz.models.probe import specimens as mark
 from titofuzz.models.probe.prober import Prober
@@ -37,6 +38,9 @@ def learn_wording(prober: Prober, control_tokens: Collection[str]) -> None:
         keywords=tuple(keyword for keyword in keywords if keyword not in clues.structure_keys),
         numbers=tuple(number for number in clues.numbers if number > 1),
     )
+    prompt = prober.render(mark.user)
+    added = prompt.text[shared_length(prompt.text, prober.renderer.render(prompt.case).text) :]
+    prober.learn(header=any_of(prober.dialect.think_markup).split(added)[0].strip())
 
 
 def _separators(prober: Prober) -> list[str]:
