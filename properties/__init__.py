@@ -1,6 +1,6 @@
 """What must hold. Each folder or module is a family; importing it registers its properties."""
 
-from titofuzz.properties import format, injectivity, mask, prefix, round_trip
+from titofuzz.properties import format, injectivity, mask, prefix, round_trip, tito
 from titofuzz.properties.registry import Property, register_property, select_properties
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Violation
@@ -18,4 +18,5 @@ __all__ = [
     "register_property",
     "round_trip",
     "select_properties",
+    "tito",
 ]

@@ -33,6 +33,11 @@ NOTES = frozenset(
     }
 )
 
+# Loops and mask functions under test, and the dummy subtraction.
+ERRORS_IN_ANY_TIER |= {"sample-retokenized", "sample-changed", "context-changed"}
+WARNINGS |= {"delta-differs", "dummy-rewritten", "text-moves", "loop-mutates", "mask-mutates"}
+NOTES |= {"truncated-mask", "padded-mask"}
+
 
 def ceiling(fault: Fault) -> Severity:
     return "note" if fault.kind in NOTES else "warning" if fault.kind in WARNINGS else "error"

@@ -1,6 +1,12 @@
-"""The mask that `{% generation %}` tags give."""
+"""The mask under test: the one that `{% generation %}` tags give, or a user's function."""
 
+from collections import Counter
+
+from titofuzz.loops.subjects import mask_function_of
+from titofuzz.models.model import Model
+from titofuzz.properties.mask.own_function import FUNCTION_FAULTS, function_outcomes
 from titofuzz.properties.mask.reference import MASK_FAULTS, mask_fault, reference_mask
+from titofuzz.properties.mask.windows import PADDED, TRUNCATED, WINDOWS, fitted_mask
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_replies
@@ -23,14 +29,34 @@ wrong = [(at, tokenizer.decode([id])) for at, (id, want, got) in enumerate(zip(o
 assert not wrong, f"the mask is wrong at {{wrong}}\""""
 
 
-@register_property("mask", family="mask", uses=["sft"], inapplicable=lacks_replies, faults=[*MASK_FAULTS, NO_TAGS])
+def _declines(model: Model) -> str | None:
+    tally: Counter[str] = model.memo.get("masks", Counter())
+    return f"the function declined {tally['declined']:,} of {tally.total():,} calls" if tally["declined"] else None
+
+
+@register_property(
+    "mask",
+    family="mask",
+    uses=["sft"],
+    inapplicable=lacks_replies,
+    faults=[*MASK_FAULTS, NO_TAGS, TRUNCATED, PADDED, *FUNCTION_FAULTS],
+    prepare=mask_function_of,
+    remark=_declines,
+)
 def mask(trial: Trial) -> Outcomes:
-    """The mask is 1 on each reply, its stop token included, and 0 elsewhere, the assistant header included."""
-    model = trial.model
+    """The mask is 1 on each reply, its stop token included, and 0 elsewhere, the assistant header included.
+
+    Under test are the template's {% generation %} tags, or the function given with --mask. Both are also tried under
+    truncation and padding, on either side.
+    """
+    model, function = trial.model, mask_function_of(trial.model)
     for count in trial.some(range(1, len(trial.turns) + 1)):
         turns = trial.turns[:count]
         closed, expected = turns[-1].closed, reference_mask(turns)
         if 1 not in expected:
+            continue
+        if function:
+            yield from function_outcomes(function, turns[-1], expected)
             continue
         ask = _ASK.format(end=len(closed.case.messages))
         if not model.renderer.template_for(closed.case).has_generation_tags:
@@ -38,6 +64,10 @@ def mask(trial: Trial) -> Outcomes:
             continue
         given = model.apply(closed.case, return_dict=True, return_assistant_tokens_mask=True)["assistant_masks"]
         found = mask_fault(model, closed.ids, expected, given)
+        # These go through slower code and do not depend on the history, so short cases are enough.
+        for window in trial.some(WINDOWS) if len(trial.case.messages) <= 4 and 1 in given else ():
+            if model.pad_id is not None or not window.pads:
+                yield fitted_mask(model, closed, given, window)
         if found is None:
             yield HELD
             continue

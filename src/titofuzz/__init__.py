@@ -10,9 +10,15 @@ if TYPE_CHECKING:
     from titofuzz.data.report import Report, Result
     from titofuzz.data.spec import ModelSpec
     from titofuzz.errors import TitofuzzError
+    from titofuzz.loops.fork import Fork
     from titofuzz.models.loading import load_model
     from titofuzz.models.model import Model
     from titofuzz.properties import HELD, Fault, Trial, Violation, register_property
+    from titofuzz.properties.tito.machine import rollout_machine
+    from titofuzz.remedies.bridging import bridge
+    from titofuzz.remedies.encoding import encode
+    from titofuzz.remedies.errors import RemedyError, RewriteError
+    from titofuzz.remedies.masking import assistant_mask, turn_samples
 
 # Imported on first use: pytest loads this package in every project where it is installed.
 _HOMES = {
@@ -22,9 +28,15 @@ _HOMES = {
     "data.report": ["Report", "Result"],
     "data.spec": ["ModelSpec"],
     "errors": ["TitofuzzError"],
+    "loops.fork": ["Fork"],
     "models.loading": ["load_model"],
     "models.model": ["Model"],
     "properties": ["HELD", "Fault", "Trial", "Violation", "register_property"],
+    "properties.tito.machine": ["rollout_machine"],
+    "remedies.bridging": ["bridge"],
+    "remedies.encoding": ["encode"],
+    "remedies.errors": ["RemedyError", "RewriteError"],
+    "remedies.masking": ["assistant_mask", "turn_samples"],
 }
 
 __all__ = [
@@ -32,16 +44,24 @@ __all__ = [
     "Case",
     "Fault",
     "Finding",
+    "Fork",
     "Model",
     "ModelSpec",
+    "RemedyError",
     "Report",
     "Result",
+    "RewriteError",
     "TitofuzzError",
     "Trial",
     "Violation",
+    "assistant_mask",
+    "bridge",
     "check",
+    "encode",
     "load_model",
     "register_property",
+    "rollout_machine",
+    "turn_samples",
     "violations",
 ]
 

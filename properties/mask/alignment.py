@@ -1,0 +1,49 @@
+"""Where the template's ids stand in what a mask function returned, which may be padded or truncated."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from titofuzz.data.sequences import shared_length
+from titofuzz.properties.turn import Turn
+
+
+class Alignment(NamedTuple):
+    expected: list[int | None] | None
+    """The reference mask for the returned ids. None if they are not the template's."""
+    lead: int
+    """How much padding comes first."""
+    needed: int
+    """How many of the template's ids have to follow it. The rest is whitespace and closing tokens."""
+    extras: set[int]
+    """The ids that may come after those."""
+    lacks_header: bool = False
+    """Generation stops on the next message's header, and no stop token was added in its place."""
+
+
+def align(turn: Turn, reference: Sequence[int | None], ids: list[int], max_length: int | None) -> Alignment:
+    """`turn` is the conversation's last."""
+    model, whole = turn.model, turn.closed.ids
+    pads = {model.eos_id if model.pad_id is None else model.pad_id, *([0] if model.pad_id is None else [])} - {None}
+    lead = max(0, _leading(ids, pads) - _leading(whole, pads))
+    if lead == 1 and ids[0] == model.bos_id and len(ids) != max_length:
+        lead = 0  # A second BOS, not padding.
+    body, needed = ids[lead:], len(whole) if turn.stop is None else turn.stop + 1
+    # A round length is taken for a limit of the function's own.
+    is_full = len(ids) == max_length or (len(ids) > 0 and (len(ids) % 64 == 0 or len(ids) % 100 == 0))
+    needed = min(needed, len(body)) if is_full else needed
+    extras = {*whole[needed:], *model.stop_ids, *(id for id in (*pads, model.eos_id) if id is not None)}
+    if is_full and len(ids) < len(whole) and whole[-len(ids) :] == ids:
+        return Alignment(list(reference[-len(ids) :]), 0, needed, extras)
+    shared = shared_length(body, whole)
+    if shared < needed or not extras.issuperset(body[needed:]):
+        return Alignment(None, lead, needed, extras)
+    expected: list[int | None] = [*[0] * lead, *reference[:shared], *[0] * (len(body) - shared)]
+    wants_header = turn.stop is None and shared == len(whole) and turn.next_header is not None
+    if wants_header and body[shared : shared + 1] and body[shared] in model.stop_ids:
+        expected[lead + shared] = 1
+        return Alignment(expected, lead, needed, extras)
+    return Alignment(expected, lead, needed, extras, wants_header and not (is_full and len(body) == shared))
+
+
+def _leading(ids: list[int], pads: set[int | None]) -> int:
+    return next((at for at, id in enumerate(ids) if id not in pads), len(ids))

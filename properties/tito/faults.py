@@ -1,0 +1,83 @@
+"""The ways in which a loop's step goes wrong, and how to tell which it was."""
+
+from titofuzz.data.sequences import shared_length, squeeze, starts_with
+from titofuzz.models.model import Model
+from titofuzz.properties.tito.oracle import Cut
+from titofuzz.properties.violation import Fault
+
+_KEEP = "Keep the sampled ids and append to them, as titofuzz.bridge does."
+_FORK = "Where the history has to be rendered again, return it as titofuzz.Fork(ids) and start a new sample."
+_OWN = "Take the ids after the turn's stop token from a render of the real conversation, as titofuzz.bridge does."
+_CONTRACT = "Return the whole next prompt as a list of ints, or None to decline the step."
+
+
+def _fault(kind: str, summary: str, remedy: str, once: bool = False) -> Fault:
+    return Fault(kind, summary, remedy, "your-code", once)
+
+
+RETOKENIZED = _fault(
+    "sample-retokenized", "the loop encodes a sample again, and so trains on ids that were not sampled", _KEEP, True
+)
+SAMPLE_CHANGED = _fault(
+    "sample-changed", "the loop rewrites a sample, and so trains on ids that were not sampled", f"{_KEEP} {_FORK}"
+)
+CONTEXT_CHANGED = _fault(
+    "context-changed", "the loop changes the prompt that an earlier reply was sampled from", f"{_KEEP} {_FORK}"
+)
+UNCLOSED = _fault(
+    "turn-left-open",
+    "the loop does not close a turn that was cut off at the length limit",
+    "Add the turn's terminator, with mask 0, as titofuzz.bridge does.",
+    True,
+)
+WHITESPACE_LOST = _fault(
+    "whitespace-lost",
+    "the loop loses the whitespace that the template writes after the stop token",
+    f"Sampling ends at the stop token, so what follows it belongs to the bridge. {_OWN}",
+    True,
+)
+STOP_DOUBLED = _fault(
+    "stop-doubled", "the loop writes the stop token again, although the sample ends in it", _OWN, True
+)
+BRIDGE_SPACING = _fault("bridge-spacing", "the loop tokenizes or spaces {subject} unlike the template", _OWN)
+WRONG_BRIDGE = _fault("wrong-bridge", "the ids that the loop appends for {subject} are not the template's", _OWN)
+NO_BRIDGE = _fault(
+    "no-bridge", "the loop appends {subject}, although the template then moves text across the turn's end", _FORK
+)
+WRONG_FORK = _fault("wrong-fork", "the loop starts a new sample from a prompt that is not the template's", _FORK)
+RAISED = _fault("loop-raised", "the loop raises on {subject} that the template renders", _CONTRACT)
+WRONG_TYPE = _fault("loop-result", "the loop returns something other than a list of ids", _CONTRACT, True)
+MUTATES = _fault("loop-mutates", "the loop changes an argument that its caller still holds", "Work on a copy.", True)
+
+LOOP_FAULTS = [
+    *(RETOKENIZED, SAMPLE_CHANGED, CONTEXT_CHANGED, UNCLOSED, WHITESPACE_LOST, STOP_DOUBLED, BRIDGE_SPACING),
+    *(WRONG_BRIDGE, NO_BRIDGE, WRONG_FORK, RAISED, WRONG_TYPE, MUTATES),
+]
+
+
+def history_fault(model: Model, so_far: list[int], mask: list[int], result: list[int]) -> Fault | None:
+    if starts_with(result, so_far):
+        return None
+    at = shared_length(result, so_far)
+    if not mask[at] and not (mask[at + 1 : at + 2] == [1] and model.decode(result).startswith(model.decode(so_far))):
+        return CONTEXT_CHANGED
+    return RETOKENIZED if model.decode(result).startswith(model.decode(so_far)) else SAMPLE_CHANGED
+
+
+def bridge_fault(model: Model, added: list[int], cut: Cut, is_cut_off: bool) -> Fault | None:
+    """A turn that was cut off may be closed with any markup that ends in its terminator or a stop token."""
+    if is_cut_off:
+        closers = (cut.terminator, *model.stop_ids)
+        end = next((at for at, id in enumerate(added) if id in closers or not model.is_filler(id)), len(added))
+        if added[end : end + 1] and added[end] in closers:
+            added = added[end + 1 :]
+        else:
+            return UNCLOSED
+    if added == cut.bridge:
+        return None
+    lost = len(cut.bridge) - len(added)
+    if lost > 0 and cut.bridge[lost:] == added and not model.decode(cut.bridge[:lost]).strip():
+        return WHITESPACE_LOST
+    if added == [cut.terminator, *cut.bridge]:
+        return STOP_DOUBLED
+    return BRIDGE_SPACING if squeeze(model.decode(added)) == squeeze(model.decode(cut.bridge)) else WRONG_BRIDGE

@@ -1,0 +1,95 @@
+"""The true bridge, read off the render of the whole conversation. It shares no code with `titofuzz.bridge`."""
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+from titofuzz.data.messages import text_of
+from titofuzz.data.sequences import squeeze, starts_with
+from titofuzz.models.markers import MARKER, reads_as_ending
+from titofuzz.models.model import Model
+from titofuzz.properties.trial import Trial
+from titofuzz.properties.turn import Turn
+from titofuzz.strategies.ladder import conversation
+from titofuzz.strategies.sketch import fit
+
+_TAG = re.compile(r"zq\d+qz")
+
+
+class Cut(NamedTuple):
+    terminator: int
+    """The id that ends the turn in the next prompt."""
+    bridge: list[int]
+    """All that follows it."""
+
+
+class NoCut(Enum):
+    MOVED = auto()
+    """Text moves across the terminator, so appending cannot give the template's prompt."""
+    UNKNOWN = auto()
+
+
+def true_bridge(turn: Turn) -> Cut | NoCut:
+    if not turn.following or not turn.next_prompt.ok:
+        return NoCut.UNKNOWN
+    # Text beside a call may show only once the results are there, which no prefix gives away.
+    may_hide_text = turn.shape == "call" and text_of(turn.message).strip() not in turn.closed.text
+    return (None if may_hide_text else cut_after_kept_prefix(turn)) or _cut_by_tags(turn)
+
+
+def cut_after_kept_prefix(turn: Turn) -> Cut | None:
+    """If the next prompt starts with the finished turn, up to its terminator."""
+    model, closed, after = turn.model, turn.closed.ids, turn.next_prompt.ids
+    end = len(closed) if turn.stop is None else turn.stop
+    if not starts_with(after, closed[: end + 1]) or not all(map(model.is_filler, closed[end:])):
+        return None
+    while turn.stop is None and end < len(after) and not model.token_text(after[end]).strip():
+        end += 1
+    if end == len(after) or after[end] not in (*model.stop_ids, *model.terminator_ids):
+        return None
+    return Cut(after[end], after[end + 1 :])
+
+
+def _cut_by_tags(turn: Turn) -> Cut | NoCut:
+    model, tagged = turn.model, turn.trial.tagged
+    text = model.render(tagged.rendered.case.upto(turn.end), True).text
+    earlier: list[int] = []
+    own: list[int] = []
+    later: list[int] = []
+    for slot, tag in tagged.tags:
+        index = slot.path[1] if slot.path[0] == "messages" else -1
+        if slot.field != "reasoning" and index < turn.end and (place := text.find(tag)) >= 0:
+            (earlier if index < turn.index else own if index == turn.index else later).append(place)
+    if not own or not later:
+        return NoCut.UNKNOWN
+    if max(earlier + own) > min(later) or max(earlier, default=0) > max(own):
+        return NoCut.MOVED
+    if any(model.id_of(it) in model.stop_ids for it in model.stop_text.findall(text, min(own), max(own))):
+        return NoCut.UNKNOWN
+    terminator = model.stop_text.search(text, max(own), min(later)) or _rewritten_stop(turn, text, max(own), min(later))
+    if terminator is None or terminator[0] not in model.control_ids:
+        return NoCut.UNKNOWN
+    # Tags are no control tokens, so in the real ids the terminator is as many of its kind from the end.
+    token, rest, real = terminator[0], text[terminator.end() :], turn.next_prompt
+    id, from_end = model.id_of(token), rest.count(token) + 1
+    places, pieces = [at for at, it in enumerate(real.ids) if it == id], real.text.split(token)
+    if len(places) != len(pieces) - 1 or len(places) < from_end:
+        return NoCut.UNKNOWN
+    if squeeze(token.join(pieces[-from_end:])) != squeeze(_TAG.sub("", rest)):
+        return NoCut.UNKNOWN  # The tags changed what the template does.
+    return Cut(id, real.ids[places[-from_end] + 1 :])
+
+
+def _rewritten_stop(turn: Turn, text: str, start: int, end: int) -> re.Match[str] | None:
+    """A closing token that the finished turn does not have before its own stop token."""
+    if turn.stop is None:
+        return None
+    before_stop = turn.model.decode(turn.closed.ids[max(0, turn.stop - 4) : turn.stop])
+    closers = (it for it in MARKER.finditer(text, start, end) if reads_as_ending(it[0]))
+    return next((it for it in closers if not before_stop.rstrip().endswith(it[0])), None)
+
+
+def specimen(model: Model, shape: str) -> Trial:
+    """The simplest conversation of a shape, which tells whether the template has bridges at all."""
+    dialect = model.dialect
+    return Trial(model, fit(conversation(shape, tools=dialect.calls_need_tools or dialect.needs_tools), dialect))

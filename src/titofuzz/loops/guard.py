@@ -1,0 +1,70 @@
+"""Calls code that may raise, hang or change its arguments."""
+
+import marshal
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from titofuzz.errors import TitofuzzError, first_line
+
+CALL_SECONDS = 8.0
+"""Less than a worker may stay silent for, so that a function that hangs costs only its own cell."""
+
+
+class Called(NamedTuple):
+    value: Any = None
+    error: str | None = None
+    changed: str | None = None
+    """The argument that the function changed."""
+
+
+class _TimeIsUp(BaseException):
+    """Not an `Exception`, which the function might catch."""
+
+
+@contextmanager
+def time_limit(seconds: float, what: str) -> Iterator[None]:
+    """Needs POSIX signals and the main thread. Elsewhere, the worker's own limit stops the whole model."""
+    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise _TimeIsUp
+
+    handler, started = signal.signal(signal.SIGALRM, interrupt), time.monotonic()
+    outer, interval = signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)
+    try:
+        yield
+    except _TimeIsUp as error:
+        raise TitofuzzError(f"{what} did not finish in {seconds:g} s; it was stopped at {_place(error)}") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+        if outer:
+            signal.setitimer(signal.ITIMER_REAL, max(0.001, outer - (time.monotonic() - started)), interval)
+
+
+def call(name: str, function: Callable[..., Any], tokenizer: Any, data: dict[str, Any], **options: Any) -> Called:
+    """The function gets the tokenizer, and then a copy of each value in `data`."""
+    given = {key: marshal.loads(marshal.dumps(value)) for key, value in data.items()}
+    with time_limit(CALL_SECONDS, name):
+        try:
+            value = function(tokenizer, *given.values(), **options)
+        except (Exception, SystemExit) as error:
+            return Called(error, f"{type(error).__name__} at {_place(error)}: {first_line(error)}")
+    return Called(value, changed=next((key for key in data if given[key] != data[key]), None))
+
+
+def _place(error: BaseException) -> str:
+    """The last line that ran in the file of the function that was called."""
+    frames = [it for it in traceback.extract_tb(error.__traceback__) if it.filename != __file__]
+    if not frames:
+        return "its start"
+    frame = next(it for it in reversed(frames) if it.filename == frames[0].filename)
+    return f"{Path(frame.filename).name}:{frame.lineno}"
