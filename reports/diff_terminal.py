@@ -25,6 +25,8 @@ def print_model_diff(terminal: Terminal, report: Report) -> None:
         terminal.console.print(text, end="\n\n", soft_wrap=True)
     for label, record in zip(("old", "new"), report.models, strict=False):
         remarks = [f"revision {record.revision}"] * bool(record.revision) + ["stand-in vocabulary"] * record.stand_in
+        if record.coverage and record.coverage.total:
+            remarks.append(f"{record.coverage.reached} of {record.coverage.total} branches reached")
         terminal.line(f"{label}  {record.spec.name}" + (f" ({', '.join(remarks)})" if remarks else ""), "dim")
     stops = [" ".join(record.stop_tokens) for record in report.models if not record.stops_inferred]
     if len(stops) == 2 and set(stops[0].split()) != set(stops[1].split()):

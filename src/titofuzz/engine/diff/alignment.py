@@ -1,7 +1,8 @@
 """Lines up two renders."""
 
 import re
-from difflib import SequenceMatcher
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,8 +11,8 @@ from titofuzz.data.sequences import shared_length
 from titofuzz.models.markers import MARKER
 
 _WORD = re.compile(rf"(?x:{MARKER.pattern})|\w+|.", re.DOTALL)
-_MAX_WORDS = 400
-"""Matching takes quadratic time at worst. Longer stretches count as one hunk until they have been shrunk."""
+_MAX_WORDS = 20_000
+"""Matching takes a bit for each pair of words. A longer stretch counts as one hunk."""
 
 Span = tuple[int, int, int, int]
 """The start and end in the old sequence, then in the new."""
@@ -25,36 +26,70 @@ class Hunk(NamedTuple):
     old: str
     new: str
 
+    def includes(self, other: "Hunk") -> bool:
+        """Whether this is the other change to the same old text, perhaps together with a change next to it."""
+        if other.old_at > self.old_at + len(self.old) or self.old_at > other.old_at + len(other.old):
+            return False
+        old, new, their_old, their_new = map(Counter, (self.old, self.new, other.old, other.new))
+        return their_new - their_old <= new and their_old - their_new <= old
 
-@lru_cache(maxsize=256)
+
+@lru_cache(maxsize=64)
 def hunks(old: str, new: str) -> list[Hunk]:
     """All of them, so that a difference at the start of every render does not hide the others."""
     if old == new:
         return []
-    ours, theirs = _WORD.findall(old), _WORD.findall(new)
+    ours, theirs = _words(old), _words(new)
     head = shared_length(ours, theirs)
     tail = shared_length(ours[head:][::-1], theirs[head:][::-1])
     left, right = ours[head : len(ours) - tail], theirs[head : len(theirs) - tail]
-    spans = [(0, len(left), 0, len(right))] if left or right else []
-    if left and right and max(len(left), len(right)) <= _MAX_WORDS:
-        spans = _unequal_spans(left, right)
-    spans = [(a + head, b + head, c + head, d + head) for a, b, c, d in spans]
-    ends = [*(span[0] for span in spans[1:]), len(ours)]
-    spans = [_slid(span, end, ours, theirs) for span, end in zip(spans, ends, strict=False)]
+    fits = max(len(left), len(right)) <= _MAX_WORDS
+    gaps = list(_gaps_from_the_end(left, right))[::-1] if fits else [(0, len(left), 0, len(right))]
+    spans: list[Span] = []
+    for a, b, c, d in ([at + head for at in gap] for gap in gaps):
+        if spans:
+            spans[-1] = _slid(spans[-1], a, ours, theirs)
+            # Spaces and punctuation match by chance, so they do not part two hunks.
+            if not any(char.isalnum() for word in ours[spans[-1][1] : a] for char in word):
+                a, _, c, _ = spans.pop()
+        spans.append((a, b, c, d))
+    spans[-1] = _slid(spans[-1], len(ours), ours, theirs)
     at, to = (list(accumulate(map(len, words), initial=0)) for words in (ours, theirs))
     return [Hunk(at[a], to[c], old[at[a] : at[b]], new[to[c] : to[d]]) for a, b, c, d in spans]
 
 
-def _unequal_spans(left: list[str], right: list[str]) -> list[Span]:
-    spans: list[Span] = []
-    for tag, a, b, c, d in SequenceMatcher(None, left, right, autojunk=False).get_opcodes():
-        if tag == "equal":
-            continue
-        # Spaces and punctuation match by chance, so they do not part two hunks.
-        if spans and not any(char.isalnum() for word in left[spans[-1][1] : a] for char in word):
-            a, _, c, _ = spans.pop()
-        spans.append((a, b, c, d))
-    return spans
+_words = lru_cache(maxsize=8)(_WORD.findall)
+
+
+def _gaps_from_the_end(old: list[str], new: list[str]) -> Iterator[Span]:
+    """What a longest common subsequence leaves out, by the bit-parallel method.
+
+    difflib takes the longest match first, which pairs one turn with another, and is cubic on repeated turns.
+    """
+    places: dict[str, int] = defaultdict(int)
+    for at, word in enumerate(old):
+        places[word] |= 1 << at
+    full = (1 << len(old)) - 1
+    rows = [full]
+    for word in new:
+        matches = rows[-1] & places[word]
+        rows.append((rows[-1] + matches | rows[-1] - matches) & full)
+
+    def common(i: int, j: int) -> int:
+        return i - (rows[j] & (1 << i) - 1).bit_count()
+
+    i, j = len(old), len(new)
+    while i or j:
+        b, d, length = i, j, common(i, j)
+        # Once open, a gap grows as far as it can, which keeps an insertion in one piece.
+        while j and common(i, j - 1) == length:
+            j -= 1
+        while i and rows[j] >> i - 1 & 1:
+            i -= 1
+        if (i, j) != (b, d):
+            yield i, b, j, d
+        while i and j and old[i - 1] == new[j - 1]:
+            i, j = i - 1, j - 1
 
 
 def _slid(span: Span, end: int, old: list[str], new: list[str]) -> Span:

@@ -19,6 +19,7 @@ from titofuzz.models.tracing import trace
 
 _WROTE = "this line wrote the text"
 _MAX_REMEMBERED = 20_000
+_CONTEXT_CHARS = 12
 
 
 class Version:
@@ -29,6 +30,8 @@ class Version:
         # Not from the cache, which would hide the branches from the search's coverage.
         self.rendered = model.renderer.render_afresh(case, prompt)
         self.template = model.renderer.template_for(case)
+        self.effects: list[tuple[Edit, Hunk]] | None = None
+        """On the old side, what each edit alone does to the render. It is worked out when first needed."""
 
     @cached_property
     def mask(self) -> list[int]:
@@ -106,12 +109,18 @@ class Comparison:
         return Difference(cause, kind, side.blame(line, reason), old, new, hunk)
 
     def _edit_behind(self, old: Version, new: Version, hunk: Hunk, *lines: int) -> Edit | None:
-        key = (old.template, *lines, hunk.old, hunk.new)
-        if key not in self._explained:
+        # The text before the hunk tells apart two tags on one line that were edited alike.
+        before = old.rendered.text[max(0, hunk.old_at - _CONTEXT_CHARS) : hunk.old_at]
+        key = (old.template, *lines, before, hunk.old, hunk.new)
+        if self._explained.get(key) is None:
             if len(self._explained) > _MAX_REMEMBERED:
                 self._explained.clear()
-            edits = self._edits(old.template, new.template)
-            self._explained[key] = next((it for it in edits if it.explains(old.rendered, hunk)), None)
+            if old.effects is None:
+                edits = self._edits(old.template, new.template)
+                old.effects = [(edit, it) for edit in edits for it in edit.effect(old.rendered)]
+            near = [(edit, it) for edit, it in old.effects if hunk.includes(it)]
+            exact = (edit for edit, it in near if (it.old, it.new) == (hunk.old, hunk.new))
+            self._explained[key] = next(exact, near[0][0] if near else None)
         return self._explained[key]
 
 

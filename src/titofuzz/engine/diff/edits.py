@@ -35,11 +35,10 @@ class Edit:
             return None
         return Renderer(model.tokenizer, {"default": template}, model.kwargs, model.encode)
 
-    def explains(self, old: Rendered, hunk: Hunk) -> bool:
+    def effect(self, old: Rendered) -> list[Hunk]:
+        """What this edit alone does to a render."""
         edited = self._renderer and self._renderer.render_afresh(old.case, old.prompt)
-        if not edited or not edited.ok:
-            return False
-        return any(it._replace(new_at=hunk.new_at) == hunk for it in hunks(old.text, edited.text))
+        return hunks(old.text, edited.text) if edited and edited.ok else []
 
 
 def edits_between(model: Model, old: Template, new: Template) -> list[Edit]:

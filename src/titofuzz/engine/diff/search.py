@@ -67,9 +67,15 @@ class DiffSearch:
             for aspect in self.aspects:
                 if aspect == "refusals" or (old.rendered.ok and new.rendered.ok and _can_compare(aspect, old, new)):
                     self._compared[aspect].add(hash(trial.case.key()))
-                for difference in self._comparison.differences(aspect, old, new):
-                    self._record(trial, difference)
+                if not self._is_settled(aspect, old, new):
+                    for difference in self._comparison.differences(aspect, old, new):
+                        self._record(trial, difference)
         yield HELD
+
+    def _is_settled(self, aspect: str, old: Version, new: Version) -> bool:
+        """A mask is slow to get, and where only one side has tags, one example says all there is."""
+        one_sided = old.template.has_generation_tags != new.template.has_generation_tags
+        return aspect == "masks" and one_sided and any(cause.place is None for cause in self._examples[aspect])
 
     def _record(self, trial: Trial, difference: Difference) -> None:
         cause, size = difference.cause, _size(difference, trial.traits)
