@@ -11,8 +11,6 @@ from titofuzz.data.report import ModelRecord, Report, Result
 from titofuzz.reports.matrix import rows_of
 from titofuzz.reports.text import plural
 
-_CHECKED = ("holds", "broken")
-
 
 def compare_reports(old: Report, new: Report) -> Changes:
     old = _under_new_name(old, new)
@@ -75,9 +73,7 @@ def _unequal(model: str | None, old: Mapping[str, str | None], new: Mapping[str,
 
 def _cells(model: str, old: dict[str, Result], new: dict[str, Result]) -> list[Change]:
     """A move between holds and broken shows as a finding. A model that came or went as a whole is one change."""
-    before, after = (
-        {name: "checked" if it.status in _CHECKED else it.status for name, it in row.items()} for row in (old, new)
-    )
+    before, after = ({name: "checked" if it.asserted else it.status for name, it in row.items()} for row in (old, new))
     moved = _unequal(model, before, after)
     if len(moved) > 1 and len(moved) == len(before | after):
         states = (max(row.values(), key="checked".__eq__, default=None) for row in (before, after))
@@ -92,7 +88,7 @@ def _compare_findings(changes: Changes, model: str, property: str, old: Result |
             changes.new.append(FindingChange(model, property, finding, []))
         elif moved := _unequal(model, _finding_facts(before[id]), _finding_facts(finding)):
             changes.changed.append(FindingChange(model, property, finding, moved))
-    gone = changes.fixed if new and new.status in _CHECKED else changes.unverified
+    gone = changes.fixed if new and new.asserted else changes.unverified
     gone.extend(FindingChange(model, property, finding, []) for id, finding in before.items() if id not in after)
 
 

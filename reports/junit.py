@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from titofuzz.data.finding import Finding
 from titofuzz.data.report import BaselineChange, Exit, Result
 from titofuzz.reports.diagnostic import diagnostic
-from titofuzz.reports.overview import PARTIAL, Overview, change_remark, urgency
-from titofuzz.reports.text import plural, printable, printable_lines
+from titofuzz.reports.overview import PARTIAL, Overview, urgency
+from titofuzz.reports.text import change_remark, plural, printable, printable_lines
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

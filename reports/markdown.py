@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from titofuzz.data.finding import Finding, at_least
 from titofuzz.data.report import Exit, Result
 from titofuzz.reports.diagnostic import diagnostic
-from titofuzz.reports.overview import PARTIAL, VERDICTS, Overview, change_remark, urgency
-from titofuzz.reports.text import plural, printable, printable_lines
+from titofuzz.reports.overview import PARTIAL, VERDICTS, Overview, urgency
+from titofuzz.reports.text import change_remark, plural, printable, printable_lines
 
 MAX_BYTES = 1_000_000
 """GitHub drops a job summary of more than 1 MiB."""

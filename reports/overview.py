@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from titofuzz.data.finding import SEVERITIES, Finding, Severity, at_least
-from titofuzz.data.report import BaselineChange, Branch, Exit, ModelRecord, Report, Result
+from titofuzz.data.report import BaselineChange, Exit, ModelRecord, Report, Result
 from titofuzz.reports.matrix import rows_of, verdict
 from titofuzz.reports.text import plural, replay_command
 
@@ -84,6 +84,7 @@ class Overview:
             *([] if report.rows is None else [f"{plural(report.rows, 'row')} audited"]),
             plural(sum(result.cases for result in report.results), "check"),
             *([f"for {', '.join(report.uses)}"] if report.uses else []),
+            *([f"against {report.baseline}"] if report.baseline else []),
             *([f"shard {report.shard[0]} of {report.shard[1]}"] if report.shard else []),
             f"seed {report.seed}",
         ]
@@ -119,11 +120,3 @@ def level_of(finding: Finding) -> str:
 
 def urgency(finding: Finding) -> tuple[bool, int]:
     return finding.known, -SEVERITIES.index(finding.severity)
-
-
-def change_remark(change: BaselineChange) -> str:
-    return ", ".join(filter(None, (change.model, change.finding_id or change.property))) + f": {change.description}"
-
-
-def branch_remark(branch: Branch) -> str:
-    return "never entered" if branch.outcome == "loop" else f"never {branch.outcome}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from titofuzz.data.case import Case, Message, to_json
 from titofuzz.data.finding import Blame, Finding, Strip
+from titofuzz.data.report import BaselineChange, Branch
 
 USE_NAMES = {"rl": "reinforcement learning", "sft": "fine-tuning", "serving": "serving"}
 _VISIBLE_WHITESPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "→"})
@@ -51,14 +52,16 @@ def _message_parts(message: Message) -> Iterator[str]:
     if "content" in message:
         yield quoted(message["content"])
     for key, value in message.items():
-        if key == "tool_calls" and value:
+        if key == "tool_calls" and value and isinstance(value, list):
             yield from map(_call, value)
         elif key not in ("role", "content"):
             yield f"{printable(key)}={quoted(value)}"
 
 
-def _call(call: dict[str, Any]) -> str:
-    function = call["function"]
+def _call(call: Any) -> str:
+    function = call.get("function") if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        return f"calls {quoted(call)}"
     extras = {key: value for key, value in call.items() if key != "function" and (key, value) != ("type", "function")}
     extras |= {key: value for key, value in function.items() if key not in ("name", "arguments")}
     arguments = quoted(function["arguments"]) if "arguments" in function else ""
@@ -97,6 +100,14 @@ def strips_remark(strips: list[Strip]) -> str:
     places = [(it.ids, it.mark - it.start) for it in strips if it.mark is not None]
     found = dict.fromkeys(str(ids[at]) if 0 <= at < len(ids) else "the end" for ids, at in places)
     return f"token {strips[0].mark}: {' against '.join(found)}"
+
+
+def change_remark(change: BaselineChange) -> str:
+    return ", ".join(filter(None, (change.model, change.finding_id or change.property))) + f": {change.description}"
+
+
+def branch_remark(branch: Branch) -> str:
+    return "never entered" if branch.outcome == "loop" else f"never {branch.outcome}"
 
 
 def replay_command(model: str, finding_id: str, report: str | None = None) -> str:

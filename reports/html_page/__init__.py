@@ -11,8 +11,8 @@ from importlib.resources import files
 from typing import Any
 
 from titofuzz.reports.html_page.view import index_view, model_view
-from titofuzz.reports.overview import PARTIAL, VERDICTS, Overview, change_remark
-from titofuzz.reports.text import printable
+from titofuzz.reports.overview import PARTIAL, VERDICTS, Overview
+from titofuzz.reports.text import change_remark, printable
 
 _SCRIPTS = ("dom.js", "detail.js", "matrix.js", "main.js")
 

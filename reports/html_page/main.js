@@ -22,7 +22,7 @@ function comparison(order, property) {
   const models = index.models;
   if (order === "name") return (a, b) => models[a].name.localeCompare(models[b].name, "en", { numeric: true });
   if (order === "coverage") return (a, b) => (models[a].coverage ?? 2) - (models[b].coverage ?? 2);
-  const weights = { error: 1e9, unchecked: 1e6, warning: 1e3, skipped: 1, known: 1 };
+  const weights = { error: 1e9, unchecked: 1e6, warning: 1e3, known: 30, skipped: 1 };
   const scores = models.map(({ cells }) =>
     (property < 0 ? cells : [cells[property]]).reduce((sum, verdict) => sum + (weights[verdict] ?? 0), 0),
   );
@@ -50,7 +50,7 @@ function select(model, column) {
   highlight(false);
   Object.assign(state, { model, column });
   highlight(true);
-  const content = model === null ? h("p.quiet", null, "Nothing matches the filters.") : detailOf(model, column, state.filter);
+  const content = model === null ? h("p.quiet", null, "No model to show.") : detailOf(model, column, state.filter);
   byId("detail").replaceChildren(h("div", null, content));
   byId("detail").scrollTop = 0;
 }

@@ -4,9 +4,11 @@ from typing import Any
 
 from titofuzz.data.finding import Finding, Strip
 from titofuzz.data.report import ModelRecord, Result
-from titofuzz.reports.overview import VERDICTS, Overview, branch_remark, change_remark, level_of, urgency
+from titofuzz.reports.overview import VERDICTS, Overview, level_of, urgency
 from titofuzz.reports.text import (
     blame_remark,
+    branch_remark,
+    change_remark,
     conversation_rows,
     hurts_remark,
     known_remark,

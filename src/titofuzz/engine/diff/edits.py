@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 
 from titofuzz.engine.diff.alignment import Hunk, Span, hunks
@@ -14,6 +14,7 @@ from titofuzz.models.template import Template
 _MAX_EDITS = 40
 """With more, the new template is a rewrite, and no edit stands alone."""
 _MAX_TAGS = 5_000
+_MAX_PAIRS = 25
 # By tag and not by line, because many templates are one long line.
 _BEFORE_TAG = re.compile(r"(?=\{[%{#])")
 
@@ -52,6 +53,11 @@ def _spans(old: list[str], new: list[str]) -> Iterator[Span]:
         if tag == "replace" and b - a == d - c:
             yield from ((a + n, a + n + 1, c + n, c + n + 1) for n in range(b - a))
         elif tag != "equal":
+            # A tag that was only retouched is tried alone first, then the block as a whole.
+            for at in range(a, b) if (b - a) * (d - c) <= _MAX_PAIRS else ():
+                for close in get_close_matches(old[at], new[c:d], n=1, cutoff=0.8):
+                    to = new.index(close, c)
+                    yield at, at + 1, to, to + 1
             yield a, b, c, d
 
 
