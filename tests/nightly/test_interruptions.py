@@ -14,7 +14,7 @@ BASELINE = '{"format": 1, "versions": {}, "models": {}}'
 @pytest.mark.parametrize("victim", [signal.SIGINT, signal.SIGTERM, "worker"])
 def test_a_run_cut_short_leaves_a_partial_report(tmp_path, victim):
     (tmp_path / "b.json").write_text(BASELINE)
-    words = "check builtin:plain-marks -p stop-token --examples 10 --time 200 --baseline b.json --json r.json"
+    words = "check builtin:plain-marks -p stop-token --time 200 --baseline b.json --json r.json"
     with subprocess.Popen(
         [sys.executable, "-m", "titofuzz", *words.split()],
         cwd=tmp_path,

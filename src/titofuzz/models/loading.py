@@ -65,8 +65,10 @@ def _load_tokenizer(name: str, revision: str | None, folder: Path) -> tuple[Any,
         options["trust_remote_code"] = False
     if (folder / "tekken.json").exists():
         options["mistral_format"] = False
+    # The name can decide the class, but by name a repository without config.json reads as not yet downloaded.
+    location = name if (folder / "config.json").exists() else str(folder)
     try:
-        tokenizer = loader.from_pretrained(name, local_files_only=True, **options)
+        tokenizer = loader.from_pretrained(location, local_files_only=True, **options)
     except BaseException as error:  # A damaged tokenizer.json can make Rust panic, which is not an Exception.
         if isinstance(error, KeyboardInterrupt | SystemExit):
             raise
