@@ -20,7 +20,7 @@ test: lint
 # Training stacks pin this release of transformers.
 test-oldest:
 	$(MAKE) install VENV=.venv-oldest PINS='transformers==4.57.*' EXTRAS=
-	.venv-oldest/bin/pytest zoo.toml
+	.venv-oldest/bin/pytest zoo.toml tests/nightly/test_baseline.py tests/nightly/test_hub.py
 
 baseline: $(INSTALLED)
 	$(BIN)/python scripts/update_default_baseline.py

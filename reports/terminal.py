@@ -101,7 +101,8 @@ class Terminal:
                 self.line(describe_change(change), _CHANGE_STYLES[change.kind])
             for result, finding in new:
                 self.headline("new", result.model, finding)
-            self.line("To accept this run: titofuzz baseline --prune", "dim")
+            if not report.unchecked():
+                self.line("To accept this run: titofuzz baseline --prune", "dim")
             self.line("")
 
 

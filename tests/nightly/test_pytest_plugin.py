@@ -13,7 +13,7 @@ from titofuzz.models.zoo import read_zoo
 from titofuzz.reports.baseline import read_baseline
 
 ROOT = Path(__file__).parents[2]
-QUICK = ("--titofuzz-examples=10", "-p", "no:hypothesispytest")
+QUICK = ("--titofuzz-examples=10", "--titofuzz-jobs=1", "-p", "no:hypothesispytest")
 ZOO = '[models]\nsound = "builtin:chatml"\nfaulty = "builtin:plain-marks"\n'
 OWN_PROPERTY = """
 import titofuzz

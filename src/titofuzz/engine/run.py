@@ -164,7 +164,10 @@ class Run:
             findings = {it.finding.id: it.finding for it in sighted if it.property == property.name}
             results.append(Result(spec.name, property.name, "unchecked", 0, reason, list(findings.values())))
         record = ModelRecord(spec, error=reason, skipped=spec.optional and isinstance(error, UnreachableError))
-        return self._compared(record, results)._replace(cut_short=isinstance(error, WorkerDiedError | None))
+        finished = self._compared(record, results)
+        if error is None:  # Whoever stops a run does not need each waiting model listed as a regression.
+            return finished._replace(changes=[], cut_short=True)
+        return finished._replace(cut_short=isinstance(error, WorkerDiedError))
 
 
 @cache

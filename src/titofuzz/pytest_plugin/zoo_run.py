@@ -1,7 +1,7 @@
 """The run behind a zoo's tests."""
 
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -36,6 +36,8 @@ class ZooRun:
         self._cells: dict[str, list[str]] = defaultdict(list)
         self._finished: dict[str, Finished] = {}
         self._resources = ExitStack()
+        self._events: Iterator[Found | Finished] | None = None
+        self._pool: Pool | None = None
 
     def select(self, cells: Sequence[tuple[str, str]]) -> None:
         if self._cells:
@@ -45,10 +47,8 @@ class ZooRun:
         specs = {spec.name: spec for spec in self.zoo.models}
         selected = [specs[model] for model in self._cells]
         self._run = Run(selected, settings_of(self.options), baseline=self._baseline, cells=self._cells)
-        self._pool = self._resources.enter_context(Pool(1)) if self._one_at_a_time else None
-        self._events: Generator[Found | Finished, None, None] = self._resources.enter_context(
-            closing(self._run.events())
-        )
+        if not self._one_at_a_time:
+            self._events = self._resources.enter_context(closing(self._run.events()))
 
     def is_first(self, model: str, property: str) -> bool:
         return self._cells[model][0] == property
@@ -71,14 +71,21 @@ class ZooRun:
         self._resources.close()
 
     def _wait_for(self, model: str) -> Finished:
-        if model in self._finished:
-            return self._finished[model]
-        spec = [it for it in self._run.specs if it.name == model]
-        for event in self._run.events(spec, self._pool) if self._pool else self._events:
+        if model not in self._finished:
+            try:
+                self._advance_to(model)
+            except BaseException:
+                # Such as another plugin's time-out. The workers are in mid-task, so later models get fresh ones.
+                self.close()
+                self._events = self._pool = None
+                raise
+        return self._finished[model]
+
+    def _advance_to(self, model: str) -> None:
+        if not self._events:
+            self._pool = self._pool or self._resources.enter_context(Pool(1))
+        for event in self._events or self._run.events([it for it in self._run.specs if it.name == model], self._pool):
             if isinstance(event, Finished):
                 self._finished[event.record.spec.name] = event
                 if model in self._finished:
-                    return event
-        # An exception, such as another plugin's time-out, has ended the run of all models. The rest run singly.
-        self._pool = self._resources.enter_context(Pool(1))
-        return self._wait_for(model)
+                    return
