@@ -20,6 +20,7 @@ _SHAPES = ("ua", "u", "uau", "uaua", "uc", "u1", "u1a", "u2", "u2a", "u11", "u1a
 _DEEP_SHAPES = ("ua" * 4, "u1a" * 3 + "u", "u21a" * 2, "ua" * 9)
 _MAX_KEYWORDS = 20
 _MAX_DEPTH = 64
+_VALUES_IN_FIRST_BASE = 20
 _VALUES_PER_SITE = {"plain": 16, "wire": 8, "hostile": 4}
 
 
@@ -103,7 +104,8 @@ def _twisted(twist: Twist, bases: list[Case], dialect: Dialect) -> Iterator[Case
             kind = (number, path) if len(path) == 1 else _kind_of_site(base, path)
             if kind not in seen:
                 seen.add(kind)
-                for value in twist.values(base.get(path), dialect)[: _VALUES_PER_SITE[twist.tier]]:
+                most = _VALUES_IN_FIRST_BASE if number == 0 else _VALUES_PER_SITE[twist.tier]
+                for value in twist.values(base.get(path), dialect)[:most]:
                     yield base.put(path, value)
 
 

@@ -2,10 +2,12 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from hypothesis import strategies as st
 
 from titofuzz.models.dialect import Dialect
+from titofuzz.models.markers import reads_as_ending
 
 SENTENCES = (
     "What is the weather in Oslo?",
@@ -40,7 +42,7 @@ PUNCTUATED = (
     "a\\b",
     '{"a": [1, null]}',
     "a\nb",
-    "a\n\nb",
+    "a\n\n1234 b",
     "a  b",
     "a < b & c",
     "{{ a }} {% b %}",
@@ -67,16 +69,17 @@ def plain_texts() -> st.SearchStrategy[str]:
 
 def with_markers(text: str, dialect: Dialect) -> list[str]:
     """The template's own markers and separators inside the text: once, twice, in pairs and at either edge."""
-    markers = [*dialect.think_markup, *dialect.markers]
+    markers = [*sorted(dialect.think_markup, key=reads_as_ending, reverse=True), *dialect.markers]
     markers = [marker for marker in dict.fromkeys(markers) if not marker.isalpha()]
     pairs = [(one, two) for one in markers for two in markers if one != two and _letters(one) == _letters(two)]
-    return [
-        *(f"{text}{marker}y{marker}z" for marker in markers),
-        *(f"{text}{separator}y" for separator in dialect.separators),
-        *(f"{one}{text}{two}" for one, two in pairs),
-        *(f"{one}\nx\n{two}\n\n{text}" for one, two in pairs),
-        *(form for marker in markers for form in (f"{text}{marker}y", marker + text, f"{text} {marker}")),
+    groups = [
+        [f"{text}{marker}y{marker}z" for marker in markers],
+        [f"{text}{separator}y" for separator in dialect.separators],
+        [form for one, two in pairs for form in (f"{one}{text}{two}", f"{one}\nx\n{two}\n\n{text}")],
+        [form for marker in markers for form in (f"{text} {marker}", marker + text, f"{text}{marker}y")],
     ]
+    # Interleaved, so that the first few show every form.
+    return [form for forms in zip_longest(*groups) for form in forms if form]
 
 
 def with_look_alikes(text: str, dialect: Dialect) -> list[str]:

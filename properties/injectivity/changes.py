@@ -73,10 +73,9 @@ def text_changes(case: Case, slot: Slot, shown_in: str) -> Iterator[Change]:
 def structure_changes(case: Case, index: int) -> Iterator[Change]:
     messages, message = case.messages, case.messages[index]
     calls = calls_of(message)
-    if len(calls) > 1 and calls[0]["function"] != calls[1]["function"]:
+    if len(calls) > 1 and calls[0]["function"]["name"] != calls[1]["function"]["name"]:
         swapped = [{**calls[0], "function": calls[1]["function"]}, {**calls[1], "function": calls[0]["function"]}]
-        if {to_json(call["function"]) for call in swapped} != {to_json(calls[0]["function"])}:
-            yield Change("order", case.put(("messages", index, "tool_calls"), [*swapped, *calls[2:]]))
+        yield Change("order", case.put(("messages", index, "tool_calls"), [*swapped, *calls[2:]]))
     is_last_result = message["role"] == "tool" and (index + 1 == len(messages) or messages[index + 1]["role"] != "tool")
     if message.get("content") and (is_last_result or (message["role"] in ("assistant", "system") and not calls)):
         yield Change("role", case.put(("messages", index), {"role": "user", "content": message["content"]}))

@@ -97,9 +97,8 @@ def _parts_at_last_user(turn: Turn, judge: Judge) -> bool:
         if slot.role in ("user", "assistant", "tool") and slot.field == "content"
     ]
     shown = [(at, tag) for at, tag in spoken if tag in before.text]
-    return all(tag in after.text and (at == asked or (tag in kept) == (at < asked)) for at, tag in shown) and (
-        kept != before.text and len(shown) > 1 - (judge is after_finishing)
-    )
+    in_history = len(kept) < len(again.prompt.text.rstrip()) - len(turn.model.dialect.header)
+    return in_history and all(tag in after.text and (at == asked or (tag in kept) == (at < asked)) for at, tag in shown)
 
 
 def _judge_again(trial: Trial, turn: Turn, judge: Judge, shift: int = 0) -> Rewrite | None:

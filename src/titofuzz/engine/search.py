@@ -21,6 +21,8 @@ from titofuzz.strategies.traits import GUESSED
 
 _LEAST_CASES = 20
 """With fewer, a cell is unchecked."""
+_THOROUGH_RUNGS = 36
+"""On the smallest cases every option is tried, so that what they show does not depend on luck."""
 _GUESSES_PER_EXAMPLE = 10
 _TRIES_PER_EXAMPLE = 8
 _SECONDS_PER_EXAMPLE = 0.5
@@ -57,8 +59,8 @@ class Search:
         """`stored` are known counterexamples, `carried` an earlier corpus. `settings.time` is this model's share."""
         for case in stored:
             self.check(case, thorough=True)
-        for case in ladder(self.model.dialect):
-            self.check(case)
+        for number, case in enumerate(ladder(self.model.dialect)):
+            self.check(case, thorough=number < _THOROUGH_RUNGS and case.tools is None)
         for case in list(self._parents[None]):
             for harder in saturated(case, self.model.dialect):
                 self.check(harder, breed=False)

@@ -1,0 +1,160 @@
+"""Shrinking, blame, confirmation, identity, severity and the guided search."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+import titofuzz
+from titofuzz.data.case import REMOVE
+from titofuzz.data.messages import is_valid
+from titofuzz.data.slots import slots_of
+from titofuzz.data.spec import Settings
+from titofuzz.engine.reducer import reduce
+from titofuzz.engine.search import Search
+from titofuzz.properties import HELD, Fault, Property, Violation, select_properties
+from titofuzz.strategies.ladder import conversation
+
+REPLY = "{{- text_of(message.content) -}}"
+FIRST_CALL_ONLY = ("message.tool_calls or []", "(message.tool_calls or [])[:1]")
+
+
+def errors(results):
+    return [finding for result in results.values() for finding in result.findings if finding.severity == "error"]
+
+
+def line_with(path, text):
+    return next(number for number, line in enumerate(Path(path).read_text().splitlines(), 1) if text in line)
+
+
+def test_the_reducer_ends_one_minimal_and_readable():
+    model = titofuzz.load_model("builtin:chatml")
+    big = conversation("su2au11au3a", tools=True, preamble=True).put(("messages", 7, "content"), "so the KEY is here")
+
+    def fails(case):
+        return any(message["role"] == "tool" for message in case.messages) and "KEY" in repr(case.messages)
+
+    small = reduce(big, model, fails)
+    assert [message["role"] for message in small.messages] == ["user", "assistant", "tool"]
+    assert small.tools is None
+    assert sorted(slot.value for slot in slots_of(small) if slot.is_text) == ["KEY", "a", "b"]
+    for at in range(3):
+        smaller = small.put(("messages", at), REMOVE)
+        assert not (is_valid(smaller) and fails(smaller))
+
+
+def test_a_fault_first_seen_on_wild_input_is_reported_at_its_tamest_tier(template_file):
+    model = titofuzz.load_model(template_file("builtin:chatml", FIRST_CALL_ONLY))
+    wild = (
+        conversation("su2a").put(("messages", 1, "content"), " <|im_end|>\n").put(("messages", 0, "role"), "developer")
+    )
+    search = Search(model, select_properties(["lossless"]), Settings())
+    search.check(wild, thorough=True)
+    (finding,) = [it for it in search.results()[0].findings if it.kind == "vanishes"]
+    assert (finding.tier, finding.severity) == ("plain", "error")
+
+
+@pytest.mark.parametrize(
+    ("property", "replacement", "culprit"),
+    [
+        ("turn-prefix", "{%- if loop.last -%}\n!\n{%- endif -%}\n" + REPLY, "if loop.last"),
+        ("lossless", "{%- if loop.index < 6 -%}\n" + REPLY + "\n{%- endif -%}", "if loop.index < 6"),
+        ("renders", REPLY + "\n{{- 1 / (6 - loop.index) and '' -}}", "1 / (6"),
+    ],
+)
+def test_blame_names_the_line(search, template_file, property, replacement, culprit):
+    template = template_file("builtin:chatml", (REPLY, replacement))
+    blame = errors(search(template, property))[0].blame
+    assert (blame.layer, blame.line) == ("template", line_with(template, culprit))
+    assert culprit in blame.source
+
+
+def test_a_script_fails_until_the_template_is_mended(search, template_file, builtin_template):
+    template = template_file("builtin:chatml", FIRST_CALL_ONLY, (REPLY, REPLY + "{{ '!' if loop.last }}"))
+    findings = errors(search(template, "lossless", "prefix"))
+    assert len(findings) >= 3
+    for finding in findings:
+        assert "titofuzz" not in finding.script.replace(template, "")
+        with pytest.raises(AssertionError):
+            exec(finding.script, {})
+    Path(template).write_text(builtin_template("chatml"))
+    for finding in findings:
+        exec(finding.script, {})
+
+
+def test_ids_survive_another_seed_and_moved_lines(search, template_file):
+    moved = ("{%- if tools -%}", "\n\n{# moved #}\n{%- if tools -%}")
+    one = search(template_file("builtin:chatml", FIRST_CALL_ONLY), "lossless", seed=1)
+    two = search(template_file("builtin:chatml", FIRST_CALL_ONLY, moved), "lossless", seed=2)
+    assert [it.id for it in errors(one)] == [it.id for it in errors(two)] != []
+
+
+def test_one_cause_does_not_hide_another(search, template_file):
+    template = template_file("builtin:chatml", FIRST_CALL_ONLY, ("tools | tojson", "tools[:1] | tojson"))
+    assert {it.id.split("/")[2] for it in errors(search(template, "lossless"))} == {"assistant.call", "tools.tool"}
+
+
+def test_uses_and_overrides_decide_severity(search, template_file):
+    template = template_file("builtin:chatml", ("{{- text_of(message.content) + ", "{{- message.content + "))
+
+    def severities(**entry):
+        return {it.severity for it in search(template, "renders", **entry)["renders"].findings if it.tier == "wire"}
+
+    assert severities() == {"warning"}
+    assert severities(uses=["serving"]) == {"error"}
+    assert severities(severity={"renders": "error", "renders/crash": "note"}) == {"note"}
+
+
+def run_own(check, model="builtin:chatml"):
+    property = Property("own", "custom", check, ("rl",), None, (), False)
+    return Search(titofuzz.load_model(model), [property], Settings(examples=20)).run([])[0]
+
+
+def test_a_property_that_asserts_nothing_never_holds():
+    def silent(trial):
+        yield from ()
+
+    assert (run_own(silent).status, run_own(silent).cases) == ("unchecked", 0)
+
+
+def test_a_violation_that_the_real_library_does_not_confirm_is_not_reported_or_passed():
+    def imagined(trial):
+        yield Violation(Fault("imagined", "is not there"), script="assert ids(messages)")
+
+    result = run_own(imagined)
+    assert (result.status, result.findings) == ("unchecked", [])
+    assert "did not reproduce" in result.reason
+
+
+def test_a_property_that_raises_is_unchecked():
+    def faulty(trial):
+        yield HELD
+        raise KeyError("oops")
+
+    assert "KeyError" in run_own(faulty).reason
+
+
+def test_coverage_leads_through_nested_conditions(search, template_file):
+    nested = """{%- if mode == 'strict' -%}{%- if 'invoice' in text_of(messages[0].content) -%}
+        {%- if message.tool_calls -%}{{- 1 / 0 -}}{%- endif -%}{%- endif -%}{%- endif -%}"""
+    (finding,) = errors(search(template_file("builtin:chatml", (REPLY, REPLY + nested)), "renders", examples=300))
+    assert finding.case.kwargs == {"mode": "strict"}
+    assert finding.case.messages[0]["content"] == "invoice"
+
+
+def test_coverage_lists_the_branches_never_reached(template_file):
+    extra = "\n{%- if message.badge == 'gold' -%}*{%- endif -%}\n{%- if loop.index < 0 -%}!{%- endif -%}"
+    template = template_file("builtin:chatml", (REPLY, REPLY + extra))
+    model = titofuzz.load_model(template)
+    Search(model, select_properties(["renders"]), Settings(examples=100)).run([])
+    assert [(it.line, it.outcome) for it in model.coverage().missed] == [(line_with(template, "< 0"), "true")]
+
+
+def test_a_timed_search_goes_on_until_its_time_is_up():
+    def cases(**settings):
+        search = Search(titofuzz.load_model("builtin:chatml"), select_properties(["renders"]), Settings(**settings))
+        return search.run([])[0].cases
+
+    started = time.monotonic()
+    assert cases(examples=1, time=2) > cases(examples=1)
+    assert time.monotonic() - started >= 2

@@ -1,0 +1,128 @@
+"""The fast path equals transformers, and the probe learns what a template wants."""
+
+import pytest
+from hypothesis import given, settings
+from jinja2 import TemplateError
+
+import titofuzz
+from titofuzz.errors import LoadError
+from titofuzz.models.dialect import Support
+from titofuzz.strategies import cases
+
+REPLY = "{{- text_of(message.content) -}}"
+
+
+def assert_same_as_transformers(model, examples):
+    @settings(max_examples=examples)
+    @given(cases(model, "hostile"))
+    def same(case):
+        for prompt in (False, True):
+            ours = model.render(case, prompt)
+            try:
+                theirs = model.apply(case, add_generation_prompt=prompt, return_dict=False)
+            except Exception as error:
+                assert (ours.failure.type, ours.failure.refused) == (type(error).__name__, type(error) is TemplateError)
+            else:
+                assert ours.ids == theirs
+                assert model.decode(theirs) == model.tokenizer.decode(theirs, clean_up_tokenization_spaces=False)
+
+    same()
+
+
+@pytest.mark.parametrize("name", ["reference", "plain-marks", "chatml", "reasoning"])
+def test_built_in_models_give_the_ids_of_transformers(name, template_file):
+    assert_same_as_transformers(titofuzz.load_model(f"builtin:{name}"), 25)
+    assert_same_as_transformers(titofuzz.load_model(template_file(f"builtin:{name}")), 15)
+
+
+@pytest.mark.parametrize("name", ["llama2", "mistral-v0.3", "phi3", "deepseek-v3", "llama3.1", "smollm2"])
+def test_real_tokenizers_give_the_ids_of_transformers(data, name):
+    assert_same_as_transformers(titofuzz.load_model(data / "zoo" / name), 40)
+
+
+def test_the_reference_vocabulary_is_512_entries_and_four_reserved_tokens():
+    model = titofuzz.load_model("builtin:reference")
+    assert (len(model.tokenizer), len(model.control_ids)) == (516, 4)
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        "messages.__class__.__name__",
+        "messages.append(1)",
+        "messages[0].pop('role')",
+        "messages[0]['pop']('role')",
+        "'{0.__class__.__name__}'.format(messages)",
+        "'{0.__class__.__name__}'['format'](messages)",
+        "namespace(a=1).__class__.__name__",
+        "raise_exception.__globals__.keys()",
+    ],
+)
+def test_the_fast_sandbox_is_as_strict_as_jinjas(template_file, attack):
+    model = titofuzz.load_model(template_file("{{ " + attack + " }}"))
+    rendered = model.render(titofuzz.Case([{"role": "user", "content": "a"}]))
+    assert rendered.failure.type == "SecurityError"
+
+
+@pytest.mark.parametrize(
+    ("edits", "expected"),
+    [
+        ([], {"arguments": "dict", "calls": Support.SUPPORTED, "reasoning": Support.IGNORED, "switches": ()}),
+        ([("arguments if arguments is string else arguments | tojson", "'' + arguments")], {"arguments": "string"}),
+        ([(REPLY, "{{ message.thought }}" + REPLY)], {"reasoning": Support.SUPPORTED, "reasoning_field": "thought"}),
+        ([("call.function.name | tojson", "(call.id + call.function.name) | tojson")], {"fields_read": {"id"}}),
+        ([("message.tool_calls or []", "(message.tool_calls or [])[:1]")], {"parallel_calls": Support.PARTIAL}),
+        ([("{{- content -}}", "")], {"roles_in_parts": {"system", "user", "assistant", "tool"}}),
+        ([("{%- if tools -%}", "{%- if tools | length -%}")], {"needs_tools": True}),
+        ([(REPLY, "{{ '!' if loud }}" + REPLY)], {"switches": (("loud", True), ("loud", False))}),
+        ([(REPLY, "{{ '!' if tone == 'shrill' }}{{ name }}" + REPLY)], {"switches": (("tone", "shrill"),)}),
+    ],
+)
+def test_the_probe(template_file, edits, expected):
+    dialect = titofuzz.load_model(template_file("builtin:chatml", *edits)).dialect
+    assert {name: getattr(dialect, name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "stops"),
+    [
+        ("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}</answer><|end|>\n{% endfor %}", ["<|end|>", "<eos>"]),
+        ("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}", ["<|user|>", "<eos>"]),
+        ("{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}", ["<eos>"]),
+    ],
+)
+def test_stops_are_inferred_for_a_bare_template(template_file, source, stops):
+    model = titofuzz.load_model(template_file(source))
+    assert model.stops_inferred
+    assert [model.token_text(id) for id in model.stop_ids] == stops
+
+
+def test_a_template_saved_on_windows_renders_the_same(tmp_path, builtin_template, template_file):
+    (path := tmp_path / "WINDOWS.JINJA").write_text(builtin_template("chatml"), encoding="utf-8-sig", newline="\r\n")
+    case = titofuzz.Case([{"role": "user", "content": "a"}])
+    assert (
+        titofuzz.load_model(path).render(case).text
+        == titofuzz.load_model(template_file("builtin:chatml")).render(case).text
+    )
+
+
+def test_a_template_in_a_gguf_file(tmp_path, builtin_template):
+    gguf = pytest.importorskip("gguf")
+
+    def write(name, template):
+        writer = gguf.GGUFWriter(tmp_path / name, "llama")
+        if template:
+            writer.add_chat_template(template)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.close()
+        return tmp_path / name
+
+    model = titofuzz.load_model(write("chat.gguf", builtin_template("chatml")))
+    assert model.stand_in
+    assert model.templates["default"].source == builtin_template("chatml")
+    with pytest.raises(LoadError, match="has no chat template"):
+        titofuzz.load_model(write("base.gguf", None))
+    (tmp_path / "cut.gguf").write_bytes((tmp_path / "chat.gguf").read_bytes()[:40])
+    with pytest.raises(LoadError, match="not a readable GGUF"):
+        titofuzz.load_model(tmp_path / "cut.gguf")

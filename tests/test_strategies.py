@@ -1,0 +1,67 @@
+"""The public strategies, as a user's own `@given` sees them."""
+
+import pytest
+from hypothesis import find, given, settings
+from hypothesis import strategies as st
+
+import titofuzz
+from titofuzz import strategies
+from titofuzz.data.messages import calls_of, is_valid
+from titofuzz.strategies.traits import tier_of, traits_of
+
+TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return titofuzz.load_model("builtin:reasoning")
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_plain_cases_are_valid_plain_and_render(model, data):
+    case = data.draw(strategies.cases(model))
+    assert is_valid(case)
+    assert tier_of(traits_of(case, model)) == "plain"
+    assert model.render(case).ok
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_calls_fit_their_schemas(data):
+    tools = data.draw(strategies.tool_lists())
+    function = data.draw(strategies.tool_calls(tools))["function"]
+    (schema,) = [tool["function"]["parameters"] for tool in tools if tool["function"]["name"] == function["name"]]
+    assert set(schema["required"]) <= function["arguments"].keys() <= schema["properties"].keys()
+    for key, value in function["arguments"].items():
+        wanted = schema["properties"][key]
+        assert type(value) is TYPES[wanted["type"]] or (value is None and wanted["nullable"])
+
+
+@settings(max_examples=20)
+@given(st.data())
+def test_endings(model, data):
+    assert data.draw(strategies.message_lists(model, ending="reply"))[-1]["role"] == "assistant"
+    assert data.draw(strategies.message_lists(model, ending="prompt"))[-1]["role"] != "assistant"
+    prefill = data.draw(strategies.prefills(model))
+    assert model.apply(prefill, tokenize=False).endswith(prefill.messages[-1]["content"])
+
+
+def test_hostile_contents_come_from_the_model(model):
+    assert "</think>" in find(strategies.contents(model, "hostile"), lambda text: "</think>" in text)
+
+
+def test_a_template_without_tools_gets_no_calls():
+    @settings(max_examples=30)
+    @given(strategies.cases(titofuzz.load_model("builtin:reference")))
+    def no_calls(case):
+        assert case.tools is None and not any(map(calls_of, case.messages))
+
+    no_calls()
+
+
+def test_hypothesis_finds_and_shrinks_a_violation(model):
+    def forged(case):
+        return any(it.fault.kind == "control-token-turn" for it in titofuzz.violations("unforgeable", model, case))
+
+    assert [message["role"] for message in find(strategies.cases(model), forged).messages] == ["user", "assistant"]
