@@ -9,16 +9,13 @@ from string import ascii_lowercase
 
 from titofuzz.data.case import Case, Message, Path
 from titofuzz.data.messages import make_call, make_result, make_tool, say
-from titofuzz.data.slots import slots_of
 from titofuzz.models.dialect import Dialect
 from titofuzz.strategies.sketch import fit
-from titofuzz.strategies.texts import lengthened
 from titofuzz.strategies.twists import TWISTS, Twist
 
 # s system, u user, a reply, a digit that many calls with their results, c a call that awaits its result.
 _SHAPES = ("ua", "u", "uau", "uaua", "uc", "u1", "u1a", "u2", "u2a", "u11", "u1au", "uau1a", "u1au1a", "u3a", "u1111a")
 _DEEP_SHAPES = ("ua" * 4, "u1a" * 3 + "u", "u21a" * 2, "ua" * 9)
-_MAX_KEYWORDS = 20
 _MAX_DEPTH = 64
 _VALUES_IN_FIRST_BASE = 20
 _VALUES_PER_SITE = {"plain": 16, "wire": 8, "hostile": 4}
@@ -62,21 +59,6 @@ def ladder(dialect: Dialect) -> Iterator[Case]:
     bases = [fit(base, dialect) for base in (*bases, conversation("u2", tools=needs_tools))]
     for twist in TWISTS.values():
         yield from _twisted(twist, bases, dialect)
-
-
-def saturated(case: Case, dialect: Dialect) -> Iterator[Case]:
-    """The case with all its texts made hard at once: long, punctuated, and holding the template's keywords.
-
-    Applied to each case that reached a new branch, this sends such texts down every path that the template has.
-    """
-    slots = [slot for slot in slots_of(case) if slot.is_text and slot.value and slot.field != "detail"]
-    words = [word for word in dialect.keywords if word.strip()][:_MAX_KEYWORDS]
-    longest = max(lengthened("", dialect), key=len)
-    for addition in (f' "q" \\ é中 <\n\n{longest}', *[" " + " ".join(words)] * bool(words)):
-        harder = case
-        for slot in slots:
-            harder = slot.set(harder, f"{slot.value}{addition} z")
-        yield harder
 
 
 def _lacking_features(dialect: Dialect) -> Iterator[Case]:

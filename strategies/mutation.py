@@ -37,10 +37,10 @@ def _cross(case: Case, mate: Case, random: Random) -> Case:
     messages = case.messages[: random.choice(ours)] + mate.messages[random.choice(theirs) :]
     if len(messages) > _MAX_MESSAGES:
         return case
-    return Case(_with_fresh_ids(messages), case.tools or mate.tools, case.kwargs)
+    return Case(with_fresh_ids(messages), case.tools or mate.tools, case.kwargs)
 
 
-def _with_fresh_ids(messages: list[Message]) -> list[Message]:
+def with_fresh_ids(messages: list[Message]) -> list[Message]:
     renamed: dict[str, str] = {}
     fresh = []
     for at, message in enumerate(messages):

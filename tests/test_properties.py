@@ -112,7 +112,8 @@ FAULTS = [
         "well-formed/miscredited",
         "error",
         text(
-            "((messages | selectattr('tool_calls') | first).tool_calls[0].function.name if message.role == 'tool' else '') + TEXT"
+            "((messages | selectattr('tool_calls') | first).tool_calls[0].function.name"
+            " if message.role == 'tool' else '') + TEXT"
         ),
     ),
     ("deterministic/chance", "error", text("['x', 'y', 'z'] | random + TEXT")),

@@ -76,8 +76,7 @@ def test_the_published_qwen3_ids(data):
     call = make_call("add", {"a": 2, "b": 2})
     case = titofuzz.Case([say("user", "What is 2+2."), say("assistant", "", tool_calls=[call]), say("tool", "4")])
     ids = titofuzz.load_model(data / "zoo/qwen3").render(case).ids
-    assert (len(ids), ids[:4], ids[-8:]) == (
-        52,
-        [151644, 872, 198, 3838],
-        [198, 151665, 198, 19, 198, 151666, 151645, 198],
-    )
+    published = """151644 872 198 3838 374 220 17 10 17 13 151645 198 151644 77091 198 151657 198 4913 606 788 330 718
+        497 330 16370 788 5212 64 788 220 17 11 330 65 788 220 17 11248 151658 151645 198 151644 872 198 151665 198 19
+        198 151666 151645 198"""
+    assert ids == [int(id) for id in published.split()]

@@ -13,8 +13,9 @@ from titofuzz.engine.cell import Cell
 from titofuzz.errors import LimitError
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial
+from titofuzz.strategies.deepening import saturated, widened
 from titofuzz.strategies.guesses import Guesser
-from titofuzz.strategies.ladder import ladder, saturated
+from titofuzz.strategies.ladder import ladder
 from titofuzz.strategies.mutation import mutate
 from titofuzz.strategies.sketch import Sketch
 from titofuzz.strategies.traits import GUESSED
@@ -48,6 +49,7 @@ class Search:
         self._seen: set[int] = set()
         self._parents: dict[Cell | None, list[Case]] = {key: [] for key in (None, *self.cells)}
         """Cases to mutate: under a cell those that it could use, under None those that reached a branch first."""
+        self._deepened = 0
         self._started = time.monotonic()
         self._limit = max(60, settings.examples * _SECONDS_PER_EXAMPLE) + (settings.time or 0)
         for template in model.templates.values():
@@ -61,16 +63,16 @@ class Search:
             self.check(case, thorough=True)
         for number, case in enumerate(ladder(self.model.dialect)):
             self.check(case, thorough=number < _THOROUGH_RUNGS and case.tools is None)
-        for case in list(self._parents[None]):
-            for harder in saturated(case, self.model.dialect):
-                self.check(harder, breed=False)
+        self._deepen()
         for case in carried:
             self._keep_if_new(case)
         for sketch in sketches:
             self.check(sketch.bind(self.model.dialect))
+        self._deepen()
         self._guess(self.settings.examples * _GUESSES_PER_EXAMPLE)
         for _ in range(self.settings.examples // 3):
             self._mutate(self.cells)
+            self._deepen()
         self._fill_up()
         if self.settings.time:
             self._fuzz_until(self._started + self.settings.time)
@@ -86,7 +88,7 @@ class Search:
         *,
         thorough: bool = False,
         is_new: bool = False,
-        breed: bool = True,
+        is_bulky: bool = False,
     ) -> None:
         key = hash(case.key())
         if key in self._seen or not is_valid(case):
@@ -98,15 +100,26 @@ class Search:
             raise LimitError(f"the template is too slow: the search took more than {self._limit:.0f} s")
         reached = self.model.branches_reached()
         trial = Trial(self.model, case, thorough=thorough)
-        can_breed = breed and trial.is_supported and GUESSED not in trial.traits
+        can_breed = trial.is_supported and GUESSED not in trial.traits
         for cell in self.cells if cells is None else cells:
             runs = cell.is_open and (cell.property.any_feature or trial.is_supported)
-            if runs and cell.check(trial, self.on_finding) and can_breed:
+            if runs and cell.check(trial, self.on_finding) and can_breed and not is_bulky:
                 self._keep(self._parents[cell], case)
         if is_new or self.model.branches_reached() > reached:
             self.corpus.append(case)
             if can_breed:
                 self._parents[None].append(case)
+
+    def _deepen(self) -> None:
+        """Follows up each case that reached a new branch, and in turn those of its follow-ups that do."""
+        firsts, dialect = self._parents[None], self.model.dialect
+        while self._deepened < len(firsts):
+            case = firsts[self._deepened]
+            self._deepened += 1
+            for harder in saturated(case, dialect):
+                self.check(harder, is_bulky=True)
+            for wider in widened(case, dialect):
+                self._keep_if_new(wider)
 
     def _keep(self, parents: list[Case], case: Case) -> None:
         if len(parents) < _MAX_PARENTS:
@@ -157,3 +170,4 @@ class Search:
         self._guess(self.settings.examples * _GUESSES_PER_EXAMPLE * 10)
         while time.monotonic() < deadline and any(self._parents[cell] and cell.is_open for cell in self.cells):
             self._mutate(self.cells)
+            self._deepen()
