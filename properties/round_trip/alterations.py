@@ -11,20 +11,25 @@ CHANGED = Fault("text-changed", "{subject} comes back as different text", "Write
 SPACING = Fault(
     "spacing", "the whitespace inside a text comes back changed", "Write the text as it is given.", once=True
 )
+FRAME = Fault(
+    "frame-varies", "what the template writes around a text depends on words in it", "Make it a switch.", once=True
+)
 TRIMMED = Fault("trimmed", "whitespace around a text does not come back")
 NORMALIZED = Fault("normalized", "text comes back in Unicode normal form C", layer="tokenizer")
 ESCAPED = Fault("escaped", "text comes back escaped, in a way that can be undone")
 MARKUP = Fault("reasoning-markup", "reasoning markup in a text is interpreted, not kept")
 
-ALTERATIONS = [CHANGED, SPACING, TRIMMED, NORMALIZED, ESCAPED, MARKUP]
+ALTERATIONS = [CHANGED, SPACING, FRAME, TRIMMED, NORMALIZED, ESCAPED, MARKUP]
 
 
-def alteration(model: Model, sent: str, back: str | None, send: Callable[[str], str | None]) -> Fault:
-    """`send` gives what another text comes back as, in the same place."""
+def alteration(model: Model, sent: str, render: str, send: Callable[[str], str | None]) -> Fault:
+    """`send` gives what a text comes back as, in the same place, or None if the place is not there any more."""
+    back = send(sent)
     if model.think_markup.search(sent):
         return MARKUP
     if back is None:
-        return TRIMMED if sent.isspace() else CHANGED
+        is_signal = sent in render and any(word in sent for word in model.dialect.keywords if len(word) > 3)
+        return TRIMMED if sent.isspace() else FRAME if is_signal else CHANGED
     if sent.strip() == back.strip():
         return TRIMMED
     if unicodedata.normalize("NFC", sent).strip() == back.strip():

@@ -113,10 +113,10 @@ def _why_not(
         return again[len(head) : len(again) - len(tail)] if again.startswith(head) and again.endswith(tail) else None
 
     for at, (_, text) in enumerate(sent):
-        if (back := send(at, text)) != text:
+        if send(at, text) != text:
             if model.decode(model.encode(text)).strip() != text.strip() and not model.spells_control_token(text):
                 return None, at, ""
-            return alteration(model, text, back, partial(send, at)), at, _SAME_TEXT
+            return alteration(model, text, decoded, partial(send, at)), at, _SAME_TEXT
     intact = "".join(delimiter + text for delimiter, (_, text) in zip(inverse.own, [*sent, ("", "")], strict=True))
     return None if decoded == intact else CHANGED, len(sent) - 1, _SAME_TEXT
 

@@ -63,7 +63,7 @@ marked{"".join(f"[{step!r}]" for step in slot.path[1:])} = "zqplaceqz"
 sampled = tokenizer.encode(text(marked).replace("zqplaceqz", reply), add_special_tokens=False)
 {_SURVIVES.format(end=turn.index + 1)}"""
     sides = (Side("sampled", model.encode(sampled)), side("encoded again", turn.closed))
-    fault = alteration(model, slot.value, send(slot.value), send)
+    fault = alteration(model, slot.value, turn.closed.text, send)
     return Violation(fault, "assistant", "content", script, sides, path=slot.path)
 
 

@@ -76,6 +76,7 @@ class Search:
         self._fill_up()
         if self.settings.time:
             self._fuzz_until(self._started + self.settings.time)
+        self._cross_check()
         return self.results(min(_LEAST_CASES, self.settings.examples))
 
     def results(self, least_cases: int = 1) -> list[Result]:
@@ -109,6 +110,13 @@ class Search:
             self.corpus.append(case)
             if can_breed:
                 self._parents[None].append(case)
+
+    def _cross_check(self) -> None:
+        """One property's counterexample often breaks another. A baseline would replay it, so find that out now."""
+        for finding in [finding for cell in self.cells for finding in cell.ledger.findings()]:
+            for case in filter(None, (finding.case, finding.twin)):
+                own = {name: value for name, value in case.kwargs.items() if name not in self.model.kwargs}
+                self.check(Case(case.messages, case.tools, own), thorough=True)
 
     def _deepen(self) -> None:
         """Follows up each case that reached a new branch, and in turn those of its follow-ups that do."""
