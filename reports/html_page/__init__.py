@@ -38,5 +38,5 @@ def html_page(overview: Overview) -> str:
 
 
 def _embedded(value: Any) -> str:
-    """Without a "<", nothing can end the script element that holds it."""
-    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    """Only "</" and "<!" can end or derail the script element that holds it."""
+    return json.dumps(value, separators=(",", ":")).replace("</", "<\\/").replace("<!", "<\\u0021")

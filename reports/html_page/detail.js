@@ -71,7 +71,7 @@ function conversation(rows) {
 
 function tokens({ strips, difference }) {
   const rows = strips.map((strip) => [h("span.role", null, strip.label), chips(strip)]);
-  const marked = strips[0].mark !== null;
+  const marked = strips[0].marked !== null;
   const key = [
     difference && h("span", null, marked && h("span.tf-chip.tf-wrong", null, " "), difference),
     strips.some((strip) => strip.mask) && [
@@ -82,20 +82,19 @@ function tokens({ strips, difference }) {
   return [h("div.rows.strips", null, rows), h("p.key", null, key)];
 }
 
-function chips({ ids, tokens, start, total, mark, mask }) {
-  const end = start + tokens.length;
+function chips({ ids, tokens, mask, marked, before, after }) {
   const items = tokens.map((token, at) => {
     const classes = [
-      CONTROL_TOKEN.test(token) && "tf-control",
+      ids[at] !== null && CONTROL_TOKEN.test(token) && "tf-control",
       mask && (mask[at] ? "tf-trained" : "tf-untrained"),
-      start + at === mark && "tf-wrong",
+      at === marked && "tf-wrong",
     ].filter(Boolean);
-    const title = `token ${start + at}, id ${ids[at]}${mask ? `, mask ${mask[at]}` : ""}`;
+    const title = (ids[at] === null ? "a token for each byte" : `id ${ids[at]}`) + (mask ? `, mask ${mask[at]}` : "");
     return h(["span", "tf-chip", ...classes].join("."), { title }, token || "∅");
   });
-  const more = (count) => count > 0 && h("span.more", { title: plural(count, "more token") }, "…");
-  const ended = mark !== null && mark >= total && h("span.tf-chip.tf-untrained.tf-wrong", null, "the end");
-  return h("div.tf-chips", null, more(start), items, more(total - end), ended);
+  const more = (count) => count && h("span.more", { title: plural(count, "more token") }, "…");
+  const ended = marked === tokens.length && !after && h("span.tf-chip.tf-untrained.tf-wrong", null, "the end");
+  return h("div.tf-chips", null, more(before), items, more(after), ended);
 }
 
 function sourceLine(line, source) {

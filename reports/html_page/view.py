@@ -1,5 +1,7 @@
 """A report as the page's script wants it: every text ready to show, so that wording lives in Python alone."""
 
+from bisect import bisect_left
+from itertools import pairwise
 from typing import Any
 
 from titofuzz.data.finding import Finding, Strip
@@ -94,8 +96,25 @@ def _finding(overview: Overview, result: Result, finding: Finding) -> View:
 
 
 def _strip(strip: Strip) -> View:
-    tokens = list(map(visible_token, strip.tokens))
-    return vars(strip) | {"label": printable(strip.label), "tokens": tokens}
+    """A stand-in vocabulary spells each word byte by byte, so a run of its bytes becomes one chip without an id."""
+    marked = None if strip.mark is None else strip.mark - strip.start
+    is_byte = [token == chr(id) if 0 <= id < 128 else False for id, token in zip(strip.ids, strip.tokens, strict=False)]
+    mask = strip.mask or [0] * len(is_byte)
+    starts = [
+        at
+        for at in range(len(is_byte))
+        if not (at and is_byte[at] and is_byte[at - 1] and mask[at] == mask[at - 1] and marked not in (at, at - 1))
+    ]
+    runs = list(pairwise([*starts, len(is_byte)]))
+    return {
+        "label": printable(strip.label),
+        "tokens": [visible_token("".join(strip.tokens[at:end])) for at, end in runs],
+        "ids": [strip.ids[at] if end == at + 1 else None for at, end in runs],
+        "mask": [mask[at] for at in starts] if strip.mask else None,
+        "marked": None if marked is None else bisect_left(starts, marked),
+        "before": strip.start,
+        "after": max(0, strip.total - strip.start - len(is_byte)),
+    }
 
 
 def _facts(record: ModelRecord) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@ from itertools import count
 
 import pytest
 
+from titofuzz.data.finding import Strip
 from titofuzz.data.report import Report, Result
 from titofuzz.reports.outputs import write_outputs
 from titofuzz.reports.text import printable
@@ -42,6 +43,14 @@ def test_a_finding_shows_its_tokens_mask_difference_and_line(show, report):
     assert page.texts(".tf-chips .tf-wrong") == ["·b"]
     assert page.texts(".finding .source > *") == ["7", "{{ eos_token }}"]
     assert page.texts(".coverage li") == ["never false21{% if documents %}"]
+
+
+def test_a_stand_in_vocabulary_is_shown_in_runs_of_bytes(show, report, finding):
+    strip = Strip("ids", [*b"user\nab", 256], [*"user\nab", "<|end|>"], 0, 8, mark=2, mask=[0] * 5 + [1] * 3)
+    page = show(replace(report, results=[Result("m", "mask", "broken", 1, None, [replace(finding, strips=[strip])])]))
+    assert page.texts(".tf-chips .tf-chip") == ["us", "e", "r↵", "ab", "<|end|>"]
+    assert page.texts(".tf-chips .tf-wrong") == ["e"]
+    assert page.texts(".tf-chips .tf-trained") == ["ab", "<|end|>"]
 
 
 @pytest.mark.parametrize(
