@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.text import Text
 
 from titofuzz.data.finding import SEVERITIES, Finding, Severity, at_least
-from titofuzz.data.report import BaselineChange, ModelRecord, Report, Result
+from titofuzz.data.report import ModelRecord, Report, Result
 from titofuzz.reports.diagnostic import SEVERITY_STYLES, diagnostic
 from titofuzz.reports.matrix import matrix
-from titofuzz.reports.text import plural, printable, replay_command
+from titofuzz.reports.text import branch_remark, change_remark, plural, printable, replay_command
 
 _CHANGE_STYLES = {"changed": "cyan", "fixed": "green", "regressed": "bold red"}
 
@@ -67,8 +67,7 @@ class Terminal:
         self.line(f"{record.spec.name}: " + "; ".join(f"{name}: {value}" for name, value in record.dialect.items()))
         self.line(f"  stops on {', '.join(record.stop_tokens) or 'nothing'}{' (inferred)' * record.stops_inferred}")
         for branch in record.coverage.missed if record.coverage else ():
-            outcome = "never entered" if branch.outcome == "loop" else f"never {branch.outcome}"
-            self.line(f"  line {branch.line} {outcome}: {branch.source}", "dim")
+            self.line(f"  line {branch.line} {branch_remark(branch)}: {branch.source}", "dim")
         self.line("")
 
     def summary(self, report: Report, listed_by: str | None = None) -> None:
@@ -98,14 +97,9 @@ class Terminal:
         if new or report.baseline_changes:
             self.line(f"Against the baseline {report.baseline}:", "bold")
             for change in report.baseline_changes:
-                self.line(describe_change(change), _CHANGE_STYLES[change.kind])
+                self.line(f"{change.kind} {change_remark(change)}", _CHANGE_STYLES[change.kind])
             for result, finding in new:
                 self.headline("new", result.model, finding)
             if not report.unchecked():
                 self.line("To accept this run: titofuzz baseline --prune", "dim")
             self.line("")
-
-
-def describe_change(change: BaselineChange) -> str:
-    place = ", ".join(filter(None, (change.model, change.finding_id or change.property)))
-    return f"{change.kind} {place}: {change.description}"

@@ -68,8 +68,10 @@ def _snapshot(repo: str, revision: str | None, patterns: dict[str, Any]) -> Path
 def _why(error: Exception) -> str:
     if constants.HF_HUB_OFFLINE:
         return "no such file or folder, and the hub cache lacks it while HF_HUB_OFFLINE is set"
-    causes = (error, error.__cause__)
-    response = next((it.response for it in causes if isinstance(it, HfHubHTTPError)), None)
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, HfHubHTTPError):
+        cause = cause.__cause__
+    response = cause.response if isinstance(cause, HfHubHTTPError) else None
     if response is None:
         return f"the hub could not be reached ({type(error).__name__})"
     advice = {401: f"; {_LOG_IN}", 403: f"; if it is gated, {_LOG_IN}", 429: " (too many requests); try again later"}

@@ -6,8 +6,7 @@ import pytest
 
 from titofuzz.data.report import Report
 from titofuzz.reports.diagnostic import diagnostic
-from titofuzz.reports.terminal import describe_change
-from titofuzz.reports.text import printable, replay_command
+from titofuzz.reports.text import change_remark, printable, replay_command
 
 
 def settle(cell: Report, options: Namespace, is_first: bool) -> None:
@@ -22,7 +21,8 @@ def settle(cell: Report, options: Namespace, is_first: bool) -> None:
     if result.status == "unchecked" and not record.skipped and (is_first or not record.error):
         problems.append(printable(f"unchecked {result.model}: {result.reason}"))
     elif not record.error:
-        problems += [printable(describe_change(it)) for it in cell.baseline_changes if it.kind == "regressed"]
+        regressions = (it for it in cell.baseline_changes if it.kind == "regressed")
+        problems += [printable(f"regressed {change_remark(it)}") for it in regressions]
     if problems:
         pytest.fail("\n\n".join(problems), pytrace=False)
     if not result.asserted:
