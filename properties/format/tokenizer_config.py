@@ -3,6 +3,7 @@
 import re
 
 from titofuzz.models.model import Model
+from titofuzz.properties.format.untrained import UNTRAINED, UNTRAINED_STOP, read_embeddings, tokens_are_trained
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation, side
@@ -60,10 +61,14 @@ def _nothing_to_compare(model: Model) -> str | None:
     "tokenizer-config",
     family="format",
     inapplicable=_nothing_to_compare,
-    faults=[TWO_BOS, BOS_AGAIN, NO_BOS, PAD_IS_STOP, MARKER_SPLIT, LOADER, EOS_UNUSED],
+    faults=[TWO_BOS, BOS_AGAIN, NO_BOS, PAD_IS_STOP, MARKER_SPLIT, LOADER, EOS_UNUSED, UNTRAINED_STOP, UNTRAINED],
+    prepare=read_embeddings,
 )
 def tokenizer_config(trial: Trial) -> Outcomes:
-    """One BOS, pad is not a stop token, markers are single tokens, and AutoTokenizer agrees with tokenizer.json."""
+    """One BOS, pad is not a stop token, markers are single tokens, and AutoTokenizer agrees with tokenizer.json.
+
+    With --weights, the control tokens that the template writes have trained embeddings too.
+    """
     if not trial.whole.ok or not trial.whole.text:
         return
     yield _one_bos(trial)
@@ -71,6 +76,7 @@ def tokenizer_config(trial: Trial) -> Outcomes:
         yield from _stop_is_distinct(trial)
         yield _markers_are_tokens(trial)
         yield _file_agrees(trial)
+        yield from tokens_are_trained(trial)
 
 
 def _one_bos(trial: Trial) -> Violation | None:
