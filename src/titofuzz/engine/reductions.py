@@ -7,9 +7,24 @@ from typing import Any
 from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
 from titofuzz.data.messages import arguments_of, calls_of, text_of
 from titofuzz.data.slots import Slot, slots_of
+from titofuzz.engine.own_values import neutralize_rest
 from titofuzz.models.dialect import Dialect
 
 _EVERY_RANGE_BELOW = 10
+_LONG = 24
+
+
+def _keep_one_stretch(case: Case, _: Dialect) -> Iterator[Case]:
+    """A check costs the square of a conversation's length, so trying every short stretch beats halving a long one."""
+    messages, count = case.messages, len(case.messages)
+    if count < _LONG:
+        return
+    first_user = next(at for at, message in enumerate(messages) if message["role"] == "user")
+    starts = [at for at in range(first_user, count) if messages[at]["role"] != "tool"]
+    for size in (2, 4):
+        for start, end in zip(starts, [*starts[size:], *[count] * size], strict=False):
+            opening = messages[: first_user + (messages[start]["role"] != "user")]
+            yield case.with_messages(opening + messages[start:end])
 
 
 def _drop_messages(case: Case, _: Dialect) -> Iterator[Case]:
@@ -36,6 +51,8 @@ def _halvings(cuts: list[int]) -> Iterator[tuple[int, int]]:
 def _drop_context(case: Case, _: Dialect) -> Iterator[Case]:
     if case.tools is not None:
         yield Case(case.messages, None, case.kwargs)
+    if len(case.tools or ()) > _EVERY_RANGE_BELOW:
+        yield from (Case(case.messages, [tool], case.kwargs) for tool in case.tools or ())
     for index in range(len(case.tools or ())) if len(case.tools or ()) > 1 else ():
         yield case.put(("tools", index), REMOVE)
     for name in case.kwargs:
@@ -204,6 +221,7 @@ def _letters_in_order(case: Case, _: Dialect) -> Iterator[Case]:
 
 
 PASSES: tuple[Callable[[Case, Dialect], Iterator[Case]], ...] = (
+    _keep_one_stretch,
     _drop_context,
     _drop_messages,
     _drop_calls,
@@ -213,5 +231,6 @@ PASSES: tuple[Callable[[Case, Dialect], Iterator[Case]], ...] = (
     _shorten_texts,
     _shorten_names,
     _neutralize,
+    neutralize_rest,
     _letters_in_order,
 )
