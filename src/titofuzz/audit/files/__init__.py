@@ -1,0 +1,1 @@
+"""Data files, as a stream of numbered rows."""

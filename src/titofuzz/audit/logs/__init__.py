@@ -1,0 +1,1 @@
+"""Rows that hold the ids of a rollout."""

@@ -1,0 +1,60 @@
+"""audit, shrink and show."""
+
+import argparse
+from pathlib import Path
+
+from titofuzz.cli.options.common import (
+    MODEL,
+    AddCommand,
+    jobs_option,
+    output_options,
+    positive,
+    template_option,
+    uses_option,
+    verdict_options,
+)
+
+
+def add_commands(command: AddCommand) -> None:
+    _audit(command("audit", "find the rows of a dataset or rollout log that hit a fault"))
+    _shrink(command("shrink", "reduce a failing conversation or rollout to a minimum with neutral text"))
+    _show(command("show", "print a conversation's or rollout's tokens, ids, roles and mask"))
+
+
+def _inputs(parser: argparse.ArgumentParser, name: str) -> None:
+    parser.add_argument("model", metavar="MODEL", help=f"{MODEL}; or a name in ./zoo.toml")
+    parser.add_argument("data", type=Path, metavar=name, help="conversations or rollouts as JSONL, JSON or Parquet")
+    template_option(parser)
+
+
+def _properties(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-p", "--property", nargs="+", action="extend", default=[], metavar="NAME", help="properties or families"
+    )
+    uses_option(parser)
+
+
+def _audit(parser: argparse.ArgumentParser) -> None:
+    _inputs(parser, "DATA")
+    _properties(parser)
+    parser.add_argument("--max-length", type=positive(int), metavar="N", help="report the rows that N tokens cut off")
+    parser.add_argument("--clean", type=Path, metavar="FILE", help="write the rows with no finding at --fail-on or up")
+    parser.add_argument("--affected", type=Path, metavar="FILE", help="write the other rows")
+    jobs_option(parser)
+    verdict_options(parser)
+    output_options(parser)
+
+
+def _shrink(parser: argparse.ArgumentParser) -> None:
+    _inputs(parser, "FILE")
+    parser.add_argument("--row", type=positive(int), default=1, metavar="N", help="default: 1")
+    _properties(parser)
+    parser.add_argument("--id", default="", metavar="ID", help="the finding whose id starts with this (default: worst)")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the result as one row of JSON")
+    parser.add_argument("--script", type=Path, metavar="FILE", help="write a script that needs only transformers")
+
+
+def _show(parser: argparse.ArgumentParser) -> None:
+    _inputs(parser, "FILE")
+    parser.add_argument("--row", type=positive(int), default=1, metavar="N", help="default: 1")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write it as an HTML page too")

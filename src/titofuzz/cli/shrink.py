@@ -1,0 +1,36 @@
+"""titofuzz shrink"""
+
+from argparse import Namespace
+
+from titofuzz.audit.shrinking import Shrink, Shrunk
+from titofuzz.cli.one_model import on_one_row
+from titofuzz.data.case import to_json
+from titofuzz.data.report import Exit
+from titofuzz.reports.files import check_writable, write_atomically
+from titofuzz.reports.terminal import Terminal, make_console
+from titofuzz.reports.text import plural, quoted
+
+
+def run(arguments: Namespace) -> Exit:
+    check_writable([arguments.output, arguments.script], [arguments.data])
+    terminal = Terminal(make_console())
+    name, outcome = on_one_row(arguments, lambda brief, row: Shrink(brief, row, arguments.id))
+    shrunk: Shrunk | None = outcome
+    if shrunk is None:
+        terminal.line(f"Row {arguments.row} has no fault on {name}. `titofuzz audit` finds the rows that do.")
+        return Exit.CLEAN
+    finding, (before, after) = shrunk.finding, shrunk.sizes
+    if arguments.output:
+        write_atomically(arguments.output, to_json(shrunk.row) + "\n")
+    if arguments.script and finding.script:
+        write_atomically(arguments.script, finding.script)
+    terminal.finding(name, finding, replay=False)
+    terminal.line(f"{plural(before, 'message' if finding.case.messages else 'token')} became {after:,}:", "bold")
+    terminal.line(to_json(shrunk.row))
+    kept = ", ".join(dict.fromkeys(map(quoted, shrunk.kept)))
+    terminal.line(f"The fault needs this of your data: {kept}" if kept else "None of your text is left in it.")
+    if arguments.script and not finding.script:
+        terminal.line("No script was written: a log's fault lies in the code that wrote the log.", "magenta")
+    if shrunk.others:
+        terminal.line(f"The row's other findings, for --id: {', '.join(shrunk.others)}", "dim")
+    return Exit.FINDINGS

@@ -1,0 +1,180 @@
+"""Rollout logs."""
+
+from collections import Counter
+from functools import cache
+
+import pytest
+
+import titofuzz
+from titofuzz.audit.files.rows import BadRowError
+from titofuzz.audit.logs import faults
+from titofuzz.audit.logs.episodes import Sample, as_row, episodes_in, is_log_without_ids
+from titofuzz.audit.logs.examiner import DRIFTED, REPLIES, LogExaminer
+from titofuzz.audit.logs.reducer import leftover_texts, reduce_episode
+from titofuzz.data.case import Case
+from titofuzz.data.messages import make_call, make_result, make_tool, say
+
+PROMPT = "<|im_start|>user\nsecret question<|im_end|>\n<|im_start|>assistant\n<think>"
+REPLY = "secret plan</think>secret answer<|im_end|>"
+BRIDGE = "\n<|im_start|>tool\nsecret result<|im_end|>\n<|im_start|>assistant\n<think>"
+UNSTOPPED = REPLY.removesuffix("<|im_end|>")
+
+
+@cache
+def examiner_of(source="builtin:reasoning"):
+    return LogExaminer(titofuzz.load_model(source))
+
+
+def sample(*pieces, finish=None):
+    """The pieces are untrained and trained in turn."""
+    parts = [examiner_of().model.encode(piece) if isinstance(piece, str) else piece for piece in pieces]
+    return Sample(
+        [id for part in parts for id in part], [at % 2 for at, part in enumerate(parts) for _ in part], finish
+    )
+
+
+def kinds(episode, examiner=None):
+    return {sighting.fault.kind for sighting in (examiner or examiner_of()).examine(episode)}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"ids": [1, 2, 3, 4], "mask": [0, 0, 1, 0]},
+        {"prompt_ids": [1, 2], "response_ids": [3, 4], "response_mask": [1, 0], "response_logprobs": [-1.0, 0.0]},
+        {"prompt_ids": [[1, 2]], "completion_ids": [[3, 4]], "env_mask": [[1, 0]]},
+        {
+            "trajectory": [
+                {
+                    "tokens": {
+                        "prompt_ids": [1, 2],
+                        "prompt_mask": [0, 0],
+                        "completion_ids": [3, 4],
+                        "completion_mask": [1, 0],
+                    }
+                }
+            ]
+        },
+        {"token_ids": [1, 2, 3, 4], "mask": [False, False, True, False]},
+        {"tokens": [1, 2, 3, 4], "response_length": 2, "loss_mask": [1, 0]},
+        {"input_ids": [1, 2, 3, 4], "labels": [-100, -100, 3, -100]},
+    ],
+)
+def test_formats(row):
+    assert episodes_in(row) == [[Sample([1, 2, 3, 4], [0, 0, 1, 0])]]
+
+
+def test_each_choice_of_a_server_response_is_an_episode():
+    row = {"prompt_token_ids": [1], "choices": [{"token_ids": [2], "finish_reason": it} for it in ("stop", "length")]}
+    assert episodes_in(row) == [[Sample([1, 2], [0, 1], it)] for it in ("stop", "length")]
+
+
+def test_rows_that_are_no_usable_log():
+    assert episodes_in({"messages": [], "tokens": 17}) is None
+    assert is_log_without_ids({"input": "a", "output": "b", "score": 1})
+    assert not is_log_without_ids({"prompt": "a", "completion": "b", "score": 1})
+    with pytest.raises(BadRowError, match="1 entries for 2 ids"):
+        episodes_in({"ids": [1, 2], "mask": [1]})
+
+
+@pytest.mark.parametrize(
+    ("pieces", "finish", "expected"),
+    [
+        ((PROMPT, REPLY, BRIDGE, REPLY), "stop", None),
+        ((PROMPT, REPLY, BRIDGE, UNSTOPPED), "length", None),
+        ((PROMPT.removesuffix("<think>"), "<think>" + REPLY), "stop", None),
+        ((PROMPT, REPLY, "\n"), None, None),
+        ((PROMPT, REPLY + BRIDGE + REPLY), None, "prompt-trained"),
+        (("", PROMPT + REPLY), None, "prompt-trained"),
+        (
+            (PROMPT, REPLY, "\n<|im_start|>tool\n", "result", BRIDGE.partition("result")[2], REPLY),
+            None,
+            "prompt-trained",
+        ),
+        ((PROMPT.partition("assistant")[0], "assistant\n<think>" + REPLY), None, "prompt-trained"),
+        ((PROMPT, REPLY + "\n", BRIDGE[1:], REPLY), None, "tail-trained"),
+        ((PROMPT + "plan</think>", "answer<|im_end|>"), None, "reply-not-trained"),
+        ((PROMPT, UNSTOPPED, "<|im_end|>\n"), None, "stop-not-trained"),
+        ((PROMPT + REPLY,), None, "nothing-trained"),
+        ((PROMPT, REPLY + "<|im_end|>"), None, "doubled-stop"),
+        ((PROMPT, REPLY, "<|im_end|>" + BRIDGE, REPLY), None, "doubled-stop"),
+        ((PROMPT, UNSTOPPED, BRIDGE, REPLY), None, "no-stop"),
+        ((PROMPT, UNSTOPPED), "stop", "no-stop"),
+        ((PROMPT, UNSTOPPED), None, "no-stop-sampled"),
+        ((PROMPT, REPLY, BRIDGE[1:], REPLY), None, "bridge-start"),
+        ((PROMPT, REPLY, BRIDGE.partition("<|im_start|>assistant")[0], REPLY, BRIDGE, REPLY), None, "bridge-end"),
+        ((PROMPT, REPLY, BRIDGE.replace("<|im_end|>", ""), REPLY), None, "bridge-end"),
+        ((PROMPT, [10**9]), None, "foreign-ids"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_one_sequence(pieces, finish, expected):
+    assert kinds([sample(*pieces, finish=finish)]) == {expected} - {None}
+
+
+@pytest.mark.parametrize(
+    ("history", "expected"),
+    [
+        (PROMPT + REPLY + BRIDGE, None),
+        (PROMPT + REPLY.replace("answer", "reply") + BRIDGE, "history-rewritten"),
+        (PROMPT + REPLY.replace("</think>", "</think> ") + BRIDGE, "respaced"),
+        (PROMPT.removesuffix("<think>") + "secret answer<|im_end|>" + BRIDGE, "reasoning-dropped"),
+        (PROMPT.removesuffix("<think>") + "secret answer<|im_end|>" + BRIDGE.replace("tool", "user"), "old-reasoning"),
+    ],
+)
+def test_two_steps(history, expected):
+    assert kinds([sample(PROMPT, REPLY), sample(history, REPLY)]) == {expected} - {None}
+
+
+def test_a_reply_that_was_cut_off_and_then_closed_is_sound():
+    cut = sample(PROMPT, UNSTOPPED, finish="length")
+    assert kinds([cut, sample(cut.ids + sample("<|im_end|>" + BRIDGE).ids, REPLY)]) == set()
+
+
+def test_drift_is_counted_and_shrinks_to_the_word_that_drifted():
+    examiner, counts = examiner_of(), Counter()
+    model, history = examiner.model, [PROMPT, *[REPLY, BRIDGE] * 20]
+    (whole,) = model.encode(" the")
+    odd = [*model.encode("secret</think>secret"), *model.halves_of(whole), *model.encode(" secret<|im_end|>")]
+    first = sample(*history, odd)
+    episode = [first, sample(model.decode(first.ids) + BRIDGE, REPLY)]
+    assert {it.fault for it in examiner.examine(episode, counts)} == {faults.RETOKENIZED, faults.DRIFT}
+    assert (counts[DRIFTED], counts[REPLIES]) == (1, 22)
+    small = reduce_episode(examiner, episode, faults.RETOKENIZED, lambda: None)
+    assert "retokenized" in kinds(episodes_in(as_row(small))[0])
+    assert len(small[1].ids) < 45
+    assert {text.strip("a ") for text in leftover_texts(examiner, small)} <= {"the", "he"}
+    assert "secret" not in model.decode(small[0].ids + small[1].ids)
+
+
+def test_a_wrong_bridge_does_not_shrink_into_another():
+    episode = [sample(PROMPT, REPLY, BRIDGE, REPLY, BRIDGE[1:], REPLY)]
+    (small,) = reduce_episode(examiner_of(), episode, faults.BAD_OPENING, lambda: None)
+    assert "<|im_end|><|im_start|>" in examiner_of().model.decode(small.ids)
+
+
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "llama3.1", "gpt-oss", "deepseek-v3", "phi3", "mistral-v0.3"])
+def test_a_correct_loop_raises_no_alarm_on_a_real_model(data, name):
+    examiner = examiner_of(data / "zoo" / name)
+    model, call = examiner.model, make_call("add", {"a": 2})
+    rounds = [(say("assistant", "It is four."), say("user", "Sure?"))]
+    if model.dialect.calls == "supported":
+        rounds.append((say("assistant", "", tool_calls=[call]), make_result(call, "4")))
+    for reply, answer in rounds:
+        tools = (
+            [make_tool("add", "Adds.", {"a": {"type": "integer", "description": "x"}}, ["a"])]
+            if "name" in answer
+            else None
+        )
+        messages = model.dialect.express(Case([say("user", "What is 2+2?"), reply, answer])).messages
+        ids, mask = titofuzz.assistant_mask(model, messages[:2], tools)
+        end = len(mask) - mask[::-1].index(1)
+        first = Sample(ids[:end], mask[:end], "stop")
+        prompt = titofuzz.bridge(model, messages[:2], first.ids, messages[2:], tools)
+        if prompt is None:
+            continue
+        ending = [*model.encode("a\nYes")[len(model.encode("a\n")) :], model.terminator_ids[0]]
+        second = Sample(prompt + ending, [0] * len(prompt) + [1] * len(ending), "stop")
+        assert kinds([first, second], examiner) <= {"stop-rewritten"}
+        doubled = Sample(prompt[:end] + second.ids[end - 1 :], [0, *second.mask], "stop")
+        assert "doubled-stop" in kinds([first, doubled], examiner)
