@@ -38,9 +38,11 @@ def align(turn: Turn, reference: Sequence[int | None], ids: list[int], max_lengt
     if shared < needed or not extras.issuperset(body[needed:]):
         return Alignment(None, lead, needed, extras)
     expected: list[int | None] = [*[0] * lead, *reference[:shared], *[0] * (len(body) - shared)]
-    wants_header = turn.stop is None and shared == len(whole) and turn.next_header is not None
-    if wants_header and body[shared : shared + 1] and body[shared] in model.stop_ids:
-        expected[lead + shared] = 1
+    is_open = turn.stop is None and shared == len(whole)
+    wants_header = is_open and turn.next_header is not None
+    if is_open and body[shared : shared + 1] and body[shared] in model.stop_ids:
+        # Where the template ends a reply with nothing at all, adding a stop token is right.
+        expected[lead + shared] = 1 if wants_header else None
         return Alignment(expected, lead, needed, extras)
     return Alignment(expected, lead, needed, extras, wants_header and not (is_full and len(body) == shared))
 

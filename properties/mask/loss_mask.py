@@ -18,6 +18,7 @@ NO_TAGS = Fault(
     "Add the tags, or build the mask with titofuzz.assistant_mask, which needs none.",
     once=True,
 )
+_WINDOW_CASES = 100
 _ASK = """output = tokenizer.apply_chat_template(
     messages[:{end}], tools=tools, return_dict=True, return_assistant_tokens_mask=True, **kwargs
 )
@@ -64,8 +65,9 @@ def mask(trial: Trial) -> Outcomes:
             continue
         given = model.apply(closed.case, return_dict=True, return_assistant_tokens_mask=True)["assistant_masks"]
         found = mask_fault(model, closed.ids, expected, given)
-        # These go through slower code and do not depend on the history, so short cases are enough.
-        for window in trial.some(WINDOWS) if len(trial.case.messages) <= 4 and 1 in given else ():
+        # These go through slower code and hardly depend on the case, so the first cases are enough.
+        tried = model.memo["windows"] = model.memo.get("windows", 0) + 1
+        for window in trial.some(WINDOWS) if (trial.thorough or tried <= _WINDOW_CASES) and 1 in given else ():
             if model.pad_id is not None or not window.pads:
                 yield fitted_mask(model, closed, given, window)
         if found is None:

@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from titofuzz.data.messages import text_of
+from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.sequences import squeeze, starts_with
 from titofuzz.models.markers import MARKER, reads_as_ending
 from titofuzz.models.model import Model
@@ -30,11 +30,28 @@ class NoCut(Enum):
 
 
 def true_bridge(turn: Turn) -> Cut | NoCut:
-    if not turn.following or not turn.next_prompt.ok:
+    if not turn.following or not turn.next_prompt.ok or _stops_early(turn):
         return NoCut.UNKNOWN
     # Text beside a call may show only once the results are there, which no prefix gives away.
     may_hide_text = turn.shape == "call" and text_of(turn.message).strip() not in turn.closed.text
     return (None if may_hide_text else cut_after_kept_prefix(turn)) or _cut_by_tags(turn)
+
+
+def answers_fit(turn: Turn) -> bool:
+    """No result claims to be from a function that was not called."""
+    called = [call["function"]["name"] for call in calls_of(turn.message)]
+    return all(it["name"] in called for it in turn.following if it["role"] == "tool" and "name" in it)
+
+
+def _stops_early(turn: Turn) -> bool:
+    """Generation would end before the turn does, so no sample of it exists. `stop-token` reports that."""
+    model, ids = turn.model, turn.closed.ids
+    tail = ids[turn.stop + 1 :] if turn.stop is not None else []
+    last = max((at for at, id in enumerate(tail) if id in model.stop_ids), default=None)
+    if last is None:
+        return False
+    is_kept = starts_with(turn.next_prompt.ids, ids[: len(ids) - len(tail) + last + 1])
+    return not all(map(model.is_filler, tail[:last])) or (is_kept and turn.shape == "call")
 
 
 def cut_after_kept_prefix(turn: Turn) -> Cut | None:

@@ -3,9 +3,10 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from titofuzz.data.case import Message
+from titofuzz.data.case import Case, Message
 from titofuzz.data.sequences import shared_length
 from titofuzz.properties.round_trip.samples import other_spacing
+from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn, first_of
 
 _LONGEST_HEADER = 64
@@ -47,6 +48,15 @@ def sample(turn: Turn, style: Style, header: int | None) -> Sample | None:
     elif style is not Style.CANONICAL:
         styled = _cut_off(turn, reply, style)
     return styled or Sample(reply, turn.message)
+
+
+def with_splittable_replies(trial: Trial) -> Case:
+    """Shrinking leaves replies of one letter, which have no other split. The very same object if there are none."""
+    case = trial.case
+    for turn in () if trial.model.stand_in else trial.turns:
+        if turn.following and turn.shape == "reply" and turn.text_slot and len(turn.text_slot.value) == 1:
+            case = turn.text_slot.set(case, "the")
+    return case
 
 
 def _start(turn: Turn) -> int | None:

@@ -8,7 +8,7 @@ from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.tito.faults import LOOP_FAULTS
 from titofuzz.properties.tito.oracle import Cut, specimen, true_bridge
-from titofuzz.properties.tito.policy import Style
+from titofuzz.properties.tito.policy import Style, with_splittable_replies
 from titofuzz.properties.tito.simulation import Rollout
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_replies
@@ -62,10 +62,12 @@ def rollout(trial: Trial) -> Outcomes:
     """
     loop = loop_of(trial.model)
     tally = Counter() if trial.focus else trial.model.memo.setdefault("steps", Counter())
-    for plan in trial.some(_PLANS):
+    # Somebody else's loop meets every style on the shortest cases, so its first finding is the plainest there is.
+    plans = _PLANS if not loop.is_ours and len(trial.case.messages) <= 3 else trial.some(_PLANS)
+    for plan in plans:
         outcomes = list(_played(trial, loop, plan, tally))
-        # What goes wrong with the usual ids is not the fault of an unusual sample.
-        if plan != Style.CANONICAL and not trial.thorough and any(outcomes):
+        # What goes wrong with the usual ids too is not the fault of an unusual sample.
+        if Style.CANONICAL not in plans and any(outcomes):
             yield from _played(trial, loop, Style.CANONICAL, Counter())
         yield from outcomes
 
@@ -77,6 +79,9 @@ def _played(trial: Trial, loop: Subject, plan: str, tally: Counter[str]) -> Outc
     if keywords is None or not replies:
         return
     played, style = Rollout(trial, loop, keywords), Style.CANONICAL if plan == _REWRITE else Style(plan)
+    if plan == Style.SPLIT and not loop.is_ours and (case := with_splittable_replies(trial)) is not trial.case:
+        played.follow(case)
+        played.shown = case
     dropped = 0
     for index in replies:
         if plan == _REWRITE and index != replies[0] and not dropped:

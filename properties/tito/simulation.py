@@ -9,7 +9,7 @@ from titofuzz.data.sequences import shared_length
 from titofuzz.loops.fork import Fork
 from titofuzz.loops.subjects import Subject
 from titofuzz.properties.tito import faults, journal
-from titofuzz.properties.tito.oracle import Cut, NoCut, true_bridge
+from titofuzz.properties.tito.oracle import Cut, NoCut, answers_fit, true_bridge
 from titofuzz.properties.tito.policy import Sample, Style, sample
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn
@@ -26,6 +26,8 @@ class Rollout:
         """What a trainer has for `ids`: 1 where it put a sample."""
         self.events: list[journal.Event] = []
         self.tally: Counter[str] = Counter()
+        self.shown: Case | None = None
+        """The script, if it is not the case that was asked for."""
         self._covers: int | None = None
         """How many messages `ids` is the prompt for."""
 
@@ -67,7 +69,9 @@ class Rollout:
         yield from self._append(turn, sampled, is_altered, cut if isinstance(cut, Cut) else None)
 
     def _turn(self, index: int) -> Turn | None:
-        return next((turn for turn in self.trial.turns if turn.index == index), None)
+        """None unless a model could write that message, and an environment could give those answers."""
+        turn = next((turn for turn in self.trial.turns if turn.index == index), None)
+        return turn if turn and answers_fit(turn) else None
 
     def _append(self, turn: Turn, sampled: Sample, is_altered: bool, cut: Cut | None) -> Outcomes:
         case = turn.closed.case
@@ -122,6 +126,7 @@ class Rollout:
             None if fault.once else "message",
             script,
             sides,
+            case=self.shown,
             details=lambda: [f"loop: {loop.name}", *journal.print_out(model, events), *filter(None, [note])],
         )
 

@@ -43,6 +43,11 @@ class Controls:
     def among(self, ids: list[int]) -> list[int]:
         return list(filter(self.tokens.__contains__, ids))
 
+    def stand_whole(self, ids: list[int], text: str) -> bool:
+        """Whether the text spells these control tokens, in this order. That is far quicker than encoding it."""
+        spelled = [self.tokens[id].content for id in ids]
+        return any_of(spelled).findall(text) == spelled
+
     def spelled_in(self, case: Case) -> bool:
         text = repr((case.messages, case.tools, case.kwargs.get("documents")))
         return any(token.content in text for token in self.tokens.values())

@@ -31,13 +31,17 @@ def encode(tokenizer: Any, messages: Sequence[Message], tools: Sequence[Any] | N
     safe = Case(controls.broken(case.messages), controls.broken(case.tools), kwargs | documents)
     text = render(case)
     if safe == case:
-        return list(model.encode(text))
-    safe_text = render(safe)
-    is_same_text = safe_text.replace(BREAK, "") == text
-    ids, own = model.encode(text), controls.among(model.encode(safe_text))
-    is_spelled = not is_same_text and controls.spelled_in(case)
-    if controls.among(ids) == own and not is_spelled:
-        return list(ids)
-    if not (is_same_text or is_spelled) or (BREAK[:4] in safe_text.replace(BREAK, "") and BREAK[:4] not in text):
+        return model.encode(text)
+    ids, safe_text = model.encode(text), render(safe)
+    found, restored = controls.among(ids), safe_text.replace(BREAK, "")
+    if restored == text and controls.stand_whole(found, safe_text):
+        return ids
+    own = controls.among(model.encode(safe_text))
+    # The texts differ where the template looks into its input, which is harmless unless it finds a token there.
+    is_spelled = restored != text and controls.spelled_in(case)
+    if found == own and not is_spelled:
+        return ids
+    is_break_cut = BREAK[:6] in restored and BREAK[:6] not in text
+    if is_break_cut or not (restored == text or is_spelled):
         raise RemedyError("the template reshapes this input so that its own control tokens cannot be told from it")
     return controls.encode_only(own, safe_text)
