@@ -14,7 +14,7 @@ WARNINGS = frozenset(
         *("control-token-turn", "plain-text-turn", "forged-call", "forged-argument", "split"),
         # Losses that leave the conversation's meaning, or that the format has no room to avoid.
         *("type-collision", "schema-detail", "no-room-for-text", "result-as-user", "spacing"),
-        *("name-only-in-id", "switched-off", "unbalanced", "frame-varies"),
+        *("name-only-in-id", "not-a-chat", "switched-off", "unbalanced", "frame-varies"),
         # Only the prefill, whitespace or a closing token differs.
         *("prefill-differs", "prompt-whitespace", "no-generation-prompt", "rare-seam", "closing-token"),
         *("no-generation-tags", "tail-trained", "whitespace-masked", "prefill-masked"),

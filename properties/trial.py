@@ -89,8 +89,9 @@ class Trial:
     def is_supported(self) -> bool:
         """False if the case has a feature that the template refuses, ignores or loses outright. What else goes wrong
         with such a case follows from that, so most properties leave it alone."""
-        loses_calls = self.dialect.calls is Support.PARTIAL and "calls" in self.traits
-        return not loses_calls and UNSUPPORTED not in self.traits
+        lost = {"calls": self.dialect.calls, "multi-turn": self.dialect.multi_turn}
+        is_lost = any(support is Support.PARTIAL and trait in self.traits for trait, support in lost.items())
+        return not is_lost and UNSUPPORTED not in self.traits
 
     @cached_property
     def tagged(self) -> Tagged:

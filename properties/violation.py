@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from titofuzz.data.case import Case, Path
-from titofuzz.data.finding import Layer
+from titofuzz.data.finding import Layer, Tier
 from titofuzz.models.renderer import Rendered
 
 
@@ -54,6 +54,8 @@ class Violation:
     """The template line, where it is known outright. Shrinking keeps it the same."""
     excerpt: str | None = None
     """Wrong text in the first side's render. Blame goes to the line that wrote it."""
+    tier: Tier | None = None
+    """For a fault that needs more than the case, such as a non-canonical sample, to show."""
     details: Callable[[], Sequence[str]] | None = None
     """Called only for the violation that is reported."""
 

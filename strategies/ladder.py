@@ -64,7 +64,7 @@ def ladder(dialect: Dialect) -> Iterator[Case]:
 def _lacking_features(dialect: Dialect) -> Iterator[Case]:
     """One use of each feature whether it is supported or not, so that the report says what becomes of it."""
     tools = dialect.calls_need_tools or dialect.needs_tools
-    for shape in ("su", "uc", "u1", "u2"):
+    for shape in ("u", "su", "uc", "u1", "u2"):
         yield dialect.express(conversation(shape, tools=tools))
     yield dialect.express(conversation("u", tools=True))
     yield dialect.express(conversation("ua", tools=dialect.needs_tools, reasoning=True))

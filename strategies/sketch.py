@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from titofuzz.data.case import Case, Message, Tool, to_json
-from titofuzz.data.messages import arguments_of, calls_of, make_tool, text_of
+from titofuzz.data.messages import arguments_of, calls_of, make_tool, say, text_of
 from titofuzz.models.dialect import Dialect, Support
 from titofuzz.strategies.twists import TWISTS
 
@@ -24,7 +24,8 @@ class Sketch:
 
 def fit(case: Case, dialect: Dialect) -> Case:
     """Leave out what the template refuses or ignores, and put the rest in its own form."""
-    messages: list[Message] = []
+    lacks_system = dialect.needs_system and case.messages[0]["role"] != "system"
+    messages: list[Message] = [say("system", "s")] * lacks_system
     answered = 0
     for message in case.messages:
         if message["role"] == "system" and not dialect.system.usable:

@@ -89,7 +89,8 @@ def _order_traits(case: Case) -> Iterator[str]:
         role = message["role"]
         if role == "tool":
             call = awaited.pop(0) if awaited else {}
-            if "id" in call and message.get("tool_call_id", call["id"]) != call["id"]:
+            labels = {"tool_call_id": call.get("id"), "name": call.get("function", {}).get("name")}
+            if any(own is not None and message.get(key, own) != own for key, own in labels.items()):
                 yield "result-order"
         elif awaited:
             yield "result-order"
@@ -271,4 +272,8 @@ def _is_usual_unicode(text: str) -> bool:
 
 @cache
 def _markers(markers: tuple[str, ...], separators: tuple[str, ...]) -> re.Pattern[str]:
-    return any_of([*markers, *(separator.strip() for separator in separators if len(separator.strip()) > 2)])
+    # The template's next character may complete a marker that lacks its last one.
+    unfinished = [marker[:-1] for marker in markers if len(marker) > 3 and not marker[0].isalnum()]
+    return any_of(
+        [*markers, *unfinished, *(separator.strip() for separator in separators if len(separator.strip()) > 2)]
+    )

@@ -7,6 +7,7 @@ from jinja2 import TemplateError
 import titofuzz
 from titofuzz.errors import LoadError
 from titofuzz.models.dialect import Support
+from titofuzz.properties.mask.tags import library_mask, quick_mask
 from titofuzz.strategies import cases
 
 REPLY = "{{- text_of(message.content) -}}"
@@ -126,3 +127,16 @@ def test_a_template_in_a_gguf_file(tmp_path, builtin_template):
     (tmp_path / "cut.gguf").write_bytes((tmp_path / "chat.gguf").read_bytes()[:40])
     with pytest.raises(LoadError, match="not a readable GGUF"):
         titofuzz.load_model(tmp_path / "cut.gguf")
+
+
+@pytest.mark.parametrize("tokenizer", [None, "builtin:chatml"])
+def test_the_quick_mask_is_the_mask_of_transformers(template_file, tokenizer):
+    template = template_file("builtin:chatml")
+    model = titofuzz.load_model(titofuzz.ModelSpec("m", tokenizer or template, template=template))
+
+    @settings(max_examples=40)
+    @given(cases(model, "hostile"))
+    def same(case):
+        assert quick_mask(model, model.render(case)) == library_mask(model, model.render(case))
+
+    same()

@@ -35,6 +35,12 @@ NAME_IN_ID = Fault(
     "Give calls ids in the form that the model writes, or render the name.",
     once=True,
 )
+NOT_A_CHAT = Fault(
+    "not-a-chat",
+    "the template is for other input than a chat, and drops a chat's text",
+    "Refuse what it cannot render.",
+    once=True,
+)
 SWITCHED_OFF = Fault("switched-off", "with this switch, {subject} never reaches the ids", _RENDER_OR_REFUSE)
 SCHEMA_DETAIL = Fault("schema-detail", "{subject} never reaches the ids", "Write the schema with `tojson`.", once=True)
 TYPES = Fault(
@@ -52,7 +58,19 @@ IDS = Fault("id-not-rendered", "call ids are not rendered")
 IGNORED = Fault("ignored", "the template ignores {subject}")
 SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user's")
 
-_FAULTS = [VANISHES, PART_LOST, ROLE, ORDER, NO_ROOM, NAME_IN_ID, SWITCHED_OFF, SCHEMA_DETAIL, TYPES, RESULT_AS_USER]
+_FAULTS = [
+    VANISHES,
+    PART_LOST,
+    ROLE,
+    ORDER,
+    NO_ROOM,
+    NOT_A_CHAT,
+    NAME_IN_ID,
+    SWITCHED_OFF,
+    SCHEMA_DETAIL,
+    TYPES,
+    RESULT_AS_USER,
+]
 _NOTES = [OLD_REASONING, MARKUP, TRIMMED, NORMALIZED, IDS, IGNORED, SYSTEM_AS_USER]
 
 
@@ -128,6 +146,8 @@ def _classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
     if change.what != "value":
         return {"type": TYPES, "edges": TRIMMED, "form": NORMALIZED}[change.what], slot.field
     dialect, field = trial.dialect, _widest_loss(trial, slot)
+    if dialect.takes_other_input and slot.field == "content":
+        return NOT_A_CHAT, field
     if slot.field == "id":
         return IDS, slot.field
     if is_reasoning(slot, trial.case, trial.model):

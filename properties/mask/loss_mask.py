@@ -6,6 +6,7 @@ from titofuzz.loops.subjects import mask_function_of
 from titofuzz.models.model import Model
 from titofuzz.properties.mask.own_function import FUNCTION_FAULTS, function_outcomes
 from titofuzz.properties.mask.reference import MASK_FAULTS, mask_fault, reference_mask
+from titofuzz.properties.mask.tags import library_mask, quick_mask
 from titofuzz.properties.mask.windows import PADDED, TRUNCATED, WINDOWS, fitted_mask
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
@@ -63,7 +64,9 @@ def mask(trial: Trial) -> Outcomes:
         if not model.renderer.template_for(closed.case).has_generation_tags:
             yield Violation(NO_TAGS, script=ask + 'assert any(output["assistant_masks"]), "no token is trained"')
             continue
-        given = model.apply(closed.case, return_dict=True, return_assistant_tokens_mask=True)["assistant_masks"]
+        # What transformers does with the spans does not depend on the history, so short cases are enough to test that.
+        is_short = len(closed.case.messages) <= 4 and (trial.thorough or not closed.case.tools)
+        given = library_mask(model, closed) if is_short else quick_mask(model, closed)
         found = mask_fault(model, closed.ids, expected, given)
         # These go through slower code and hardly depend on the case, so the first cases are enough.
         tried = model.memo["windows"] = model.memo.get("windows", 0) + 1

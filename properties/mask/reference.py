@@ -51,12 +51,26 @@ def reference_mask(turns: Sequence[Turn]) -> list[int | None]:
             mask[history : turn.start] = [0] * (turn.start - history)
         mask[turn.start : end] = [1] * (end - turn.start)
         if not turn.extends_prompt:
-            # The prompt's end is not in these ids, so the first token where they part may be either's.
-            mask[turn.start : turn.start + 1] = [None] * (turn.start < len(final))
-        known = end
+            doubtful = min(_end_of_reasoning(model, final, turn.start, end), len(final))
+            mask[turn.start : doubtful] = [None] * (doubtful - turn.start)
+        # Calls may go on after a stop token, which `stop-token` reports.
+        goes_on = turn.shape == "call" and not all(map(model.is_filler, turn.closed.ids[end:]))
+        known = None if goes_on else end
     if known is not None:
         mask[known:] = [0] * (len(final) - known)
     return mask[: len(final)]
+
+
+def _end_of_reasoning(model: Model, ids: list[int], start: int, end: int) -> int:
+    """For a turn that parts from its prompt, the first token that the model surely writes.
+
+    The token where they part may be the prompt's. So may any reasoning, if the prompt had closed that block.
+    """
+    markup = [at for at in range(start, min(end, len(ids))) if model.think_markup.search(model.token_text(ids[at]))]
+    at = max(markup, default=start) + 1
+    while markup and at < min(end, len(ids)) and model.token_text(ids[at]).isspace():
+        at += 1
+    return at
 
 
 def _next_header(model: Model, ids: list[int], end: int) -> int | None:

@@ -64,7 +64,9 @@ def lacks_tool_rounds(model: Model) -> str | None:
 
 def lacks_later_turns(model: Model) -> str | None:
     takes_more = model.dialect.multi_turn is Support.SUPPORTED
-    return lacks_replies(model) or (None if takes_more else "the template does not render a second user turn")
+    return lacks_replies(model) or (
+        None if takes_more else "the template does not render a whole conversation of two turns"
+    )
 
 
 @register_property(

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from titofuzz.data.case import Case
 from titofuzz.data.sequences import shared_length, squeeze, starts_with
-from titofuzz.models.markers import reads_as_ending
+from titofuzz.models.markers import MARKER, reads_as_ending
 from titofuzz.properties.reasoning import bare_text
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn
@@ -75,7 +75,7 @@ def _instructions_move(turn: Turn, judge: Judge) -> bool:
     """The rewrite is confined to the latest user turn, or goes away with the instructions that are written there."""
     case, model = turn.trial.case, turn.model
     follow_user = model.dialect.instructions_follow_user
-    if (follow_user or "switch" in turn.trial.traits) and _parts_at_last_user(turn, judge):
+    if _parts_at_last_user(turn, judge, anywhere_in_it=follow_user):
         return True
     lead = 1 if case.messages[0]["role"] in ("system", "developer") else 0
     if not follow_user or not (lead or case.tools is not None or "repeated-text" in turn.trial.traits):
@@ -84,8 +84,11 @@ def _instructions_move(turn: Turn, judge: Judge) -> bool:
     return _judge_again(bare, turn, judge, shift=lead) is not Rewrite.HISTORY
 
 
-def _parts_at_last_user(turn: Turn, judge: Judge) -> bool:
-    """The two renders part after every message before the user's, before any after it, and lose none of them."""
+def _parts_at_last_user(turn: Turn, judge: Judge, anywhere_in_it: bool) -> bool:
+    """The two renders part after every message before the user's, before any after it, and lose none of them.
+
+    Unless instructions are known to go there, they must part at words that follow the user's text.
+    """
     tagged = turn.trial.tagged
     again = Turn(Trial(turn.model, tagged.rendered.case), turn.index, turn.end)
     before, after = (again.closed, again.next_prompt) if judge is after_appending else (again.prompt, again.closed)
@@ -98,7 +101,15 @@ def _parts_at_last_user(turn: Turn, judge: Judge) -> bool:
     ]
     shown = [(at, tag) for at, tag in spoken if tag in before.text]
     in_history = len(kept) < len(again.prompt.text.rstrip()) - len(turn.model.dialect.header)
-    return in_history and all(tag in after.text and (at == asked or (tag in kept) == (at < asked)) for at, tag in shown)
+    following = MARKER.sub("", before.text[len(kept) :].partition("zq")[0][: len(again.prompt.text) - len(kept)])
+    has_words = any(map(str.isalpha, following.replace(MARKER.sub("", turn.model.dialect.header), "")))
+    last_kept = asked - anywhere_in_it
+    in_place = all(
+        tag in after.text and (tag in kept) == (at <= last_kept)
+        for at, tag in shown
+        if (at, anywhere_in_it) != (asked, True)
+    )
+    return in_history and in_place and (anywhere_in_it or has_words)
 
 
 def _judge_again(trial: Trial, turn: Turn, judge: Judge, shift: int = 0) -> Rewrite | None:

@@ -22,13 +22,13 @@ MARKUP = Fault("reasoning-markup", "reasoning markup in a text is interpreted, n
 ALTERATIONS = [CHANGED, SPACING, FRAME, TRIMMED, NORMALIZED, ESCAPED, MARKUP]
 
 
-def alteration(model: Model, sent: str, render: str, send: Callable[[str], str | None]) -> Fault:
+def alteration(model: Model, sent: str, send: Callable[[str], str | None]) -> Fault:
     """`send` gives what a text comes back as, in the same place, or None if the place is not there any more."""
     back = send(sent)
     if model.think_markup.search(sent):
         return MARKUP
     if back is None:
-        is_signal = sent in render and any(word in sent for word in model.dialect.keywords if len(word) > 3)
+        is_signal = any(word in sent for word in model.dialect.keywords if len(word) > 3)
         return TRIMMED if sent.isspace() else FRAME if is_signal else CHANGED
     if sent.strip() == back.strip():
         return TRIMMED

@@ -116,7 +116,7 @@ def _why_not(
         if send(at, text) != text:
             if model.decode(model.encode(text)).strip() != text.strip() and not model.spells_control_token(text):
                 return None, at, ""
-            return alteration(model, text, decoded, partial(send, at)), at, _SAME_TEXT
+            return alteration(model, text, partial(send, at)), at, _SAME_TEXT
     intact = "".join(delimiter + text for delimiter, (_, text) in zip(inverse.own, [*sent, ("", "")], strict=True))
     return None if decoded == intact else CHANGED, len(sent) - 1, _SAME_TEXT
 

@@ -38,6 +38,7 @@ def sample_roundtrip(trial: Trial) -> Outcomes:
         if turn.start is not None and (other := other_split(trial.model, turn) or other_spacing(trial.model, turn)):
             yield Violation(
                 NON_CANONICAL,
+                tier="hostile",
                 script=f"sampled = {other!r}\n{_SURVIVES.format(end=turn.index + 1)}",
                 sides=(Side("sampled", other), side("encoded again", turn.closed)),
             )
@@ -63,7 +64,7 @@ marked{"".join(f"[{step!r}]" for step in slot.path[1:])} = "zqplaceqz"
 sampled = tokenizer.encode(text(marked).replace("zqplaceqz", reply), add_special_tokens=False)
 {_SURVIVES.format(end=turn.index + 1)}"""
     sides = (Side("sampled", model.encode(sampled)), side("encoded again", turn.closed))
-    fault = alteration(model, slot.value, turn.closed.text, send)
+    fault = alteration(model, slot.value, send)
     return Violation(fault, "assistant", "content", script, sides, path=slot.path)
 
 

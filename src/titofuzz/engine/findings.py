@@ -96,7 +96,7 @@ def describe(property: Property, trial: Trial, violation: Violation, uses: Colle
         id=identity,
         kind=fault.kind,
         severity=_override(model, identity) or severity_of(fault, traits, property.uses, uses),
-        tier=tier_of(traits),
+        tier=violation.tier or tier_of(traits),
         summary=_summary(fault, violation),
         blame=blame(trial, violation),
         case=case,

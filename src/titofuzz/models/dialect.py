@@ -40,6 +40,10 @@ class Dialect:
     """Roles whose text shows only when it comes as a list of content parts."""
     arguments: Literal["dict", "string"] = "dict"
     content_beside_calls: Literal["empty", "null", "missing"] = "empty"
+    needs_system: bool = False
+    """Nothing renders without a system message."""
+    takes_other_input: bool = False
+    """It has no place for a user's text, but reads roles of its own or audio, as rerankers and transcribers do."""
     needs_tools: bool = False
     """Nothing renders without a tool list."""
     calls_need_tools: bool = False

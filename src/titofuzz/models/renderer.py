@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from jinja2 import TemplateError
@@ -12,6 +13,7 @@ from titofuzz.errors import LimitError, first_line
 from titofuzz.models.template import Template
 
 MAX_RENDER_CHARS = 50_000_000
+_EDGE = "zqedgeqz"
 _MAX_CACHED_CHARS = 20_000_000
 
 
@@ -89,6 +91,19 @@ class Renderer:
         if len(text) > MAX_RENDER_CHARS:
             raise LimitError(f"the template wrote more than {MAX_RENDER_CHARS:,} characters")
         return Rendered(case, prompt, text, None, self._encode)
+
+    def generation_spans(self, case: Case) -> list[tuple[int, int]] | None:
+        """The characters of the finished conversation that are inside generation tags, if that is certain."""
+        template = self.template_for(case)
+        if not template.spans_are_exact:
+            return None
+        template.sandbox.span_edge = _EDGE
+        try:
+            pieces = self.render_afresh(case, False).text.split(_EDGE)
+        finally:
+            template.sandbox.span_edge = ""
+        ends = list(accumulate(map(len, pieces)))
+        return list(zip(ends[::2], ends[1::2], strict=False)) if "".join(pieces) == self.render(case).text else None
 
     def variables(self, case: Case, prompt: bool) -> dict[str, Any]:
         messages = [m if len(m) == 2 and m.get("content") is not None else self._as_seen(m) for m in case.messages]

@@ -70,6 +70,7 @@ class FastSandbox(ImmutableSandboxedEnvironment):
         self.reach = reach
         self.now: datetime = NOON
         self.luck = 0
+        self.span_edge = ""
         self.filters.update(model.filters)
         self.tests.update(model.tests)
         self.globals.update(model.globals)

@@ -35,6 +35,11 @@ class Template:
         self.sandbox = FastSandbox(library, self.reached.add)
         tree = library.parse(source)
         self.clues: Clues = mine(tree)
+        captures = tree.find_all((nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock))
+        self.spans_are_exact = not any(
+            it.find(nodes.ExtensionAttribute) for node in captures for it in node.iter_child_nodes(only=["body"])
+        )
+        """No generation tag is in captured output, where transformers gets its position wrong."""
         probes = _Probes(self)
         tree = probes.visit(tree).set_environment(self.sandbox)
         self.branches: dict[int, Branch] = probes.branches
@@ -129,6 +134,7 @@ class _Probes(NodeTransformer):
         self.generic_visit(node)
         if not isinstance(node.call.node, nodes.ExtensionAttribute):
             return node
-        # Without mask tracking, all that is left of `{% generation %}` is the scope it opens.
+        # `{% generation %}` opens a scope. Its edges write nothing unless the spans are asked for.
         self.has_generation_tags = True
-        return nodes.Scope(node.body, lineno=node.lineno)
+        edge = [nodes.Output([nodes.EnvironmentAttribute("span_edge")], lineno=node.lineno) for _ in "[]"]
+        return nodes.Scope([edge[0], *node.body, edge[1]], lineno=node.lineno)

@@ -9,10 +9,10 @@ from titofuzz.models.probe import specimens as mark
 from titofuzz.models.probe.prober import Prober, support
 
 _OPTIONAL_FIELDS = {
-    "id": ("messages", 1, "tool_calls", 0, "id"),
-    "type": ("messages", 1, "tool_calls", 0, "type"),
-    "tool_call_id": ("messages", 2, "tool_call_id"),
-    "name": ("messages", 2, "name"),
+    "id": ("messages", -2, "tool_calls", 0, "id"),
+    "type": ("messages", -2, "tool_calls", 0, "type"),
+    "tool_call_id": ("messages", -1, "tool_call_id"),
+    "name": ("messages", -1, "name"),
 }
 
 

@@ -26,6 +26,8 @@ class Prober:
         has_calls = any("tool_calls" in message for message in messages)
         if self.dialect.needs_tools or (has_calls and self.dialect.calls_need_tools):
             tools = tools or mark.tools
+        if self.dialect.needs_system and messages[0]["role"] == "user":
+            messages = (mark.system, *messages)
         case = self.dialect.express(Case(list(messages), tools, kwargs or {}))
         return self.renderer.render(case, prompt=messages[-1]["role"] != "assistant")
 

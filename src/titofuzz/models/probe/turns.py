@@ -3,9 +3,11 @@
 import re
 
 from titofuzz.data.messages import as_parts
+from titofuzz.models.dialect import Support
 from titofuzz.models.markers import MARKER
 from titofuzz.models.probe import specimens as mark
 from titofuzz.models.probe.prober import Prober, shows, support
+from titofuzz.models.renderer import Rendered
 
 _EVERY_ROLE = frozenset({"system", "user", "assistant", "tool"})
 _EPILOGUE_WORDS = 8
@@ -13,6 +15,7 @@ _EPILOGUE_WORDS = 8
 
 def learn_turns(prober: Prober) -> None:
     render = prober.render
+    prober.learn(needs_system=not render(mark.user).ok and render(mark.system, mark.user).ok)
     prober.learn(needs_tools=not render(mark.user).ok and render(mark.user, tools=mark.tools).ok)
     _learn_content_form(prober)
     chat = (mark.user, mark.reply, mark.follow_up)
@@ -23,12 +26,23 @@ def learn_turns(prober: Prober) -> None:
         user=support(render(mark.user), mark.USER),
         system=support(render(mark.system, mark.user), mark.SYSTEM),
         tools=support(render(mark.user, tools=mark.tools), mark.FUNCTION, mark.DESCRIPTION),
+        takes_other_input=mark.USER not in render(mark.user).text and _reads_other_input(prober),
         prefill=prefill,
-        multi_turn=support(render(*chat), mark.FOLLOW_UP),
+        multi_turn=_multi_turn(render(*chat)),
         instructions_follow_user=mark.SYSTEM in later[0] or mark.FUNCTION in later[1],
         has_epilogue=mark.REPLY in render(mark.user, mark.reply).text
         and len(re.findall(r"\w+", after_reply)) > _EPILOGUE_WORDS,
     )
+
+
+def _multi_turn(chat: Rendered) -> Support:
+    shown = [text in chat.text for text in (mark.USER, mark.REPLY, mark.FOLLOW_UP)]
+    return Support.PARTIAL if any(shown) and not all(shown) else support(chat, mark.FOLLOW_UP)
+
+
+def _reads_other_input(prober: Prober) -> bool:
+    roles, kinds = (prober.clues.compared.get(key, []) for key in ("role", "type"))
+    return ("user" not in roles and not _EVERY_ROLE.issuperset(roles)) or "audio" in kinds
 
 
 def _learn_content_form(prober: Prober) -> None:
