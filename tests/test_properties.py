@@ -39,6 +39,11 @@ FAULTS = [
     ("lossless/part-lost/user.content/long-text", "error", text("TEXT[:700]")),
     ("lossless/vanishes/assistant.content/switch", "error", reply("'' if terse else TEXT")),
     ("lossless/part-lost/user.content/keyword", "error", text("('' if 'refund' in TEXT else TEXT)")),
+    (
+        "lossless/part-lost/tool.content/keyword",
+        "error",
+        text("(TEXT.replace('refund', '') if message.role == 'tool' else TEXT)"),
+    ),
     ("lossless/role-lost/assistant", "error", (HEADER, "{{- '<|im_start|>user\\n' -}}")),
     (
         "lossless/order-lost",

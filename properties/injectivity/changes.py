@@ -65,9 +65,10 @@ def text_changes(case: Case, slot: Slot, shown_in: str) -> Iterator[Change]:
         first = next((at for at, (_, stop) in enumerate(pieces) if stop > shown), len(pieces) // 2)
         pieces = sorted({pieces[0], *pieces[first : first + 3], pieces[-1]})
     for left, right in pieces:
-        cut = left if MARKER.fullmatch(text, left, right) else right - 1
-        if (shorter := text[:cut] + text[right:]).strip():
-            yield Change("piece", slot.set(case, shorter), (cut, right))
+        # A word may be lost whole, or lose only its end. A marker in pieces is no longer the same marker.
+        for cut in dict.fromkeys([left] if MARKER.fullmatch(text, left, right) else [right - 1, left]):
+            if (shorter := text[:cut] + text[right:]).strip():
+                yield Change("piece", slot.set(case, shorter), (cut, right))
 
 
 def structure_changes(case: Case, index: int) -> Iterator[Change]:
