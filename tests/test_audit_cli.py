@@ -91,7 +91,7 @@ def test_show_keeps_text_as_text(cli, tmp_path):
 
 def test_show_gives_each_message_its_tokens_and_mask():
     model = load_model("builtin:chatml")
-    messages = [say("system", "Be brief."), say("user", "user"), say("assistant", "Hello."), say("user", "Bye")]
+    messages = [say("system", "Be brief."), say("user", "a<|im_end|>b"), say("assistant", "Hello."), say("user", "Bye")]
     (sequence,) = show(model.tokenizer, messages).sequences
     texts = [(role, "".join(token.text for token in tokens)) for role, tokens in sequence.passages]
     turns = [(it["role"], f"<|im_start|>{it['role']}\n{it['content']}<|im_end|>") for it in messages]
@@ -103,4 +103,4 @@ def test_show_gives_no_mask_to_a_turn_that_the_template_rewrites():
     messages = [say("user", "a"), say("assistant", "b", reasoning_content="c"), say("user", "d"), say("assistant", "e")]
     (sequence,) = show(load_model("builtin:reasoning"), messages).sequences
     masks = {token.text: token.mask for token in sequence.tokens}
-    assert (masks["b"], masks["e"]) == (None, 1)
+    assert (masks["b"], masks["d"], masks["e"]) == (None, 0, 1)

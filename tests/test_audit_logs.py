@@ -55,6 +55,7 @@ def kinds(episode, examiner=None):
                 }
             ]
         },
+        {"ids": [1.0, 2.0, 3.0, 4.0], "mask": [0.0, 0.0, 1.0, 0.0]},
         {"token_ids": [1, 2, 3, 4], "mask": [False, False, True, False]},
         {"tokens": [1, 2, 3, 4], "response_length": 2, "loss_mask": [1, 0]},
         {"input_ids": [1, 2, 3, 4], "labels": [-100, -100, 3, -100]},

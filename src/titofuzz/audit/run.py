@@ -105,12 +105,14 @@ class Audit:
     def _result(self, name: str, grouping: Grouping, inapplicable: dict[str, str]) -> Result:
         counts, cases, findings = self.tally.counts, self.tally.checked[name], grouping.findings(name)
         reason = grouping.doubts.get(name)
-        status: Status = "unchecked" if reason else "holds"
-        if any(at_least(finding.severity, "warning") for finding in findings):
+        status: Status = "holds"
+        if reason:
+            status = "unchecked"
+        elif any(at_least(finding.severity, "warning") for finding in findings):
             status = "broken"
         elif name == DRIFT and not counts[EPISODES]:
             status, reason = "unchecked" if counts[TEXT_LOGS] else "not-applicable", NO_IDS
-        elif name == DRIFT and counts[REPLIES] and not reason:
+        elif name == DRIFT and counts[REPLIES]:
             share = counts[DRIFTED] / counts[REPLIES]
             reason = f"re-encoding would change {counts[DRIFTED]:,} of {counts[REPLIES]:,} replies ({share:.1%})"
         elif not cases:

@@ -88,14 +88,14 @@ def _rendered(trial: Trial) -> TokenSequence:
         ids, mask = ids if trial.awaits_reply else given[0], [*given[1]] if any(given[1]) else []
         mask += [0] * (len(ids) - len(mask))
     except RemedyError as error:
-        remark = f"? marks tokens that no one mask is right for: {error}"
+        remark = f"? marks tokens with no verdict: {error}"
         if trial.turns and trial.turns[-1].closed is trial.whole:
             mask = reference_mask(trial.turns)
     mask += [None] * (len(ids) - len(mask))
-    passages = [
-        Passage(role, [_token(model, *it) for it in zip(ids[start:end], mask[start:end], strict=True)])
-        for role, start, end in _messages(trial, ids, mask)
-    ]
+    passages = []
+    for role, start, end in _messages(trial, ids, mask):
+        bits = [bit if role == "assistant" else bit or 0 for bit in mask[start:end]]
+        passages.append(Passage(role, [_token(model, *it) for it in zip(ids[start:end], bits, strict=True)]))
     return TokenSequence(passages, remark)
 
 
@@ -135,14 +135,18 @@ def _after_whitespace(model: Model, ids: list[int], at: int, end: int) -> int:
 
 
 def _anchors(trial: Trial) -> Iterator[tuple[int, tuple[int, str]]]:
-    """For each text, the token after its end, with the message that it belongs to."""
+    """The tokens at both ends of each text, with the message that it belongs to."""
     text, tagged = trial.whole.text, trial.tagged
-    owners = {tag: (slot.path[1] if slot.role != "tools" else -1, slot.role) for slot, tag in tagged.tags}
-    starts = [
-        start for start, _ in trial.model.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).offsets
-    ]
+    slots = {tag: slot for slot, tag in tagged.tags}
+    offsets = trial.model.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).offsets
+    starts = [start for start, _ in offsets]
     pieces, at = re.split(r"(zq\d+qz)", tagged.rendered.text), 0
     for piece, tag in zip(pieces[::2], pieces[1::2], strict=False):
-        if tag in owners and (found := text.find(piece.strip(), at)) >= 0:
-            at = found + len(piece.strip())
-            yield bisect_left(starts, at), owners[tag]
+        if (found := text.find(piece.strip(), at)) < 0:
+            continue
+        at = found + len(piece.strip())
+        # A name may be written again, in the header of its result.
+        if slot := slots.pop(tag, None):
+            own, owner = slot.value.strip(), (slot.path[1] if slot.role != "tools" else -1, slot.role)
+            edges = (at - len(own), at) if piece.strip().endswith(own) else (at,)
+            yield from ((bisect_left(starts, edge), owner) for edge in edges)

@@ -1,5 +1,6 @@
 """From the fields that RL libraries log to sequences of ids with masks."""
 
+from math import isfinite
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from titofuzz.audit.files.rows import BadRowError
@@ -98,15 +99,18 @@ def _sample(step: dict[str, Any]) -> Sample:
 
 
 def _ids(value: Any, what: str) -> list[int]:
-    if not isinstance(value, list) or not set(map(type, value)) <= {int}:
-        raise BadRowError(f"{what} has no list of token ids")
-    return value
+    if isinstance(value, list) and set(map(type, value)) <= {int}:
+        return value
+    # A data frame turns whole numbers into floats.
+    if isinstance(value, list) and all(type(it) in (int, float) and it % 1 == 0 for it in value):
+        return [int(it) for it in value]
+    raise BadRowError(f"{what} is not a list of whole numbers")
 
 
 def _mask(value: Any, size: int, default: int) -> list[int]:
     if value is None:
         return [default] * size
-    if not isinstance(value, list) or not set(map(type, value)) <= {int, bool, float}:
+    if not isinstance(value, list) or not set(map(type, value)) <= {int, bool, float} or not isfinite(sum(value)):
         raise BadRowError("a mask is not a list of numbers")
     if len(value) != size:
         raise BadRowError(f"a mask has {len(value):,} entries for {size:,} ids", "mask-length")
@@ -117,4 +121,4 @@ def _finish(step: dict[str, Any]) -> Finish:
     if isinstance(step.get("is_truncated"), bool):
         return "length" if step["is_truncated"] else "stop"
     reason = step.get("finish_reason") or step.get("status")
-    return _FINISHES.get(reason.lower()) if isinstance(reason, str) else None
+    return _FINISHES.get(reason.strip().lower()) if isinstance(reason, str) else None

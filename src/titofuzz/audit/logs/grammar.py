@@ -22,6 +22,7 @@ _PROMPTS: tuple[tuple[Message, ...], ...] = (
     (*_CHAT, say("developer", mark.SYSTEM), mark.follow_up),
     (*_CHAT, mark.follow_up, mark.system),
     (*_ROUND, mark.result),
+    (*_CHAT, mark.result),
     (*_ROUND, mark.result | {"content": {mark.RESULT: 1}}),
     (mark.user, mark.calling_twice, *_BOTH_RESULTS),
 )
@@ -42,7 +43,7 @@ class Grammar:
             self.pairs.update(pairwise(ids))
             closings.update(self._closings(text))
             after_call = any(message["role"] == "tool" for message in case.messages)
-            openings[after_call].update(self._opening(text, mark.ARGUMENT if after_call else mark.REPLY))
+            openings[after_call].update(self._opening(text, mark.REPLY if mark.REPLY in text else mark.ARGUMENT))
         self.closings = tuple(sorted(closings))
         """How a prompt can end."""
         self.result_openings = tuple(sorted(openings[True] - openings[False]))
