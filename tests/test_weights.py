@@ -6,6 +6,8 @@ import shutil
 import ml_dtypes
 import numpy as np
 import pytest
+from huggingface_hub import try_to_load_from_cache
+from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from titofuzz import load_model
@@ -74,3 +76,16 @@ def test_weights_that_cannot_be_read_leave_the_cell_unchecked(search, folder):
     (folder / "model.safetensors").write_bytes(b"version https://git-lfs")
     result = check(search, folder)
     assert (result.status, "damaged" in result.reason) == ("unchecked", True)
+
+
+def test_real_embeddings_are_trained_until_a_mean_row_replaces_one(search, data, tmp_path):
+    checkpoint = try_to_load_from_cache("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+    if not isinstance(checkpoint, str):
+        pytest.skip("the hub cache lacks the weights of SmolLM2")
+    folder = shutil.copytree(data / "zoo" / "smollm2", tmp_path / "real")
+    with safe_open(checkpoint, "np") as file:
+        rows = file.get_tensor(INPUT).astype(np.float32)
+    before = {it.kind for it in check(search, folder, {INPUT: rows}).findings}
+    rows[2] = rows.mean(axis=0)
+    after = {it.kind for it in check(search, folder, {INPUT: rows}).findings}
+    assert (after - before, "untrained-token" in before) == ({"untrained-stop"}, False)

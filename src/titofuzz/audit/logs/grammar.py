@@ -13,6 +13,7 @@ _MARK = re.compile(r"zq[a-z]+|call\d{5}")
 _VALUE_STARTS = re.compile(rf"""{_MARK.pattern}|\[?\{{|(?<!\|)["']""")
 _CHAT, _ROUND = (mark.user, mark.reply), (mark.user, mark.calling)
 _BOTH_RESULTS = (mark.result, make_result(mark.other_call, mark.RESULT))
+_EARLIER_RESULT = make_result(mark.other_call, "zqearlier")
 _PROMPTS: tuple[tuple[Message, ...], ...] = (
     (mark.user,),
     (mark.system, mark.user),
@@ -23,6 +24,8 @@ _PROMPTS: tuple[tuple[Message, ...], ...] = (
     (*_CHAT, mark.follow_up, mark.system),
     (*_ROUND, mark.result),
     (*_CHAT, mark.result),
+    (mark.user, mark.last_reply, _EARLIER_RESULT, mark.reply, mark.result),
+    (mark.user, say("assistant", "", tool_calls=[mark.other_call]), _EARLIER_RESULT, mark.calling, mark.result),
     (*_ROUND, mark.result | {"content": {mark.RESULT: 1}}),
     (mark.user, mark.calling_twice, *_BOTH_RESULTS),
 )
