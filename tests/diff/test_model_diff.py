@@ -76,6 +76,14 @@ def test_a_branch_that_only_one_side_has_is_found_from_either_side(template_file
         assert len(finding.case.messages) <= 2
 
 
+def test_unrelated_templates_give_only_short_conversations(template_file):
+    other = template_file("{% for m in messages %}{{ m.role }}: </a> b]]>```{{ m.content }}\n{% endfor %}")
+    result = diff(other, "builtin:chatml")["ids"]
+    assert result.reason is None
+    assert result.findings[0].case.messages == [{"role": "user", "content": "a"}]
+    assert max(len(it.case.messages) for it in result.findings) <= 6
+
+
 def test_a_new_refusal(template_file):
     guard = "{%- if messages | length > 3 %}{{ raise_exception('too long') }}{% endif -%}{%- for"
     results = diff(template_file(PLAIN), template_file(PLAIN, ("{%- for", guard)))

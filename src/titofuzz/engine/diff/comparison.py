@@ -69,6 +69,7 @@ class Difference:
     old: Version
     new: Version
     hunk: Hunk | None = None
+    edit: Edit | None = None
     mark: int | None = None
     """The first token that shows it, where both sides have the same tokens before it."""
 
@@ -106,7 +107,7 @@ class Comparison:
         reason = "removing this makes the difference" if edit.is_removal else "the edit here makes the difference"
         # A block that was rewritten as a whole can hold several causes.
         cause = Cause("ids", "edit", edit) if edit.is_one_tag else Cause("ids", kind, (edit, line))
-        return Difference(cause, kind, side.blame(line, reason), old, new, hunk)
+        return Difference(cause, kind, side.blame(line, reason), old, new, hunk, edit)
 
     def _edit_behind(self, old: Version, new: Version, hunk: Hunk, *lines: int) -> Edit | None:
         # The text before the hunk tells apart two tags on one line that were edited alike.

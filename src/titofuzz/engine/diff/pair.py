@@ -44,7 +44,7 @@ def _rehoused(bare: Model, tokenizer: Any, origin: Origin) -> Model:
     tokenizer = copy.copy(tokenizer)
     tokenizer.chat_template = bare.tokenizer.chat_template
     script = _split(origin.script)[0] + _split(bare.origin.script)[1]
-    return Model(tokenizer, bare.spec, replace(origin, script=script), bare.templates)
+    return Model(tokenizer, bare.spec, replace(origin, revision=None, script=script), bare.templates)
 
 
 def _split(script: str) -> tuple[str, str]:

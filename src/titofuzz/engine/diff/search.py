@@ -1,7 +1,7 @@
 """Runs the usual search from each side in turn, and keeps the smallest conversation for each cause."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from titofuzz.engine.diff.describing import describe_difference, is_confirmed
 from titofuzz.engine.diff.pair import Pair
 from titofuzz.engine.reducer import reduce
 from titofuzz.engine.search import Search
+from titofuzz.errors import LimitError
 from titofuzz.models.model import Model
 from titofuzz.properties import HELD, Property, Trial
 from titofuzz.properties.violation import Outcomes
@@ -23,6 +24,7 @@ from titofuzz.strategies.traits import GUESSED, tier_of, traits_of
 MAX_CAUSES = 30
 """For one aspect. Unrelated templates differ everywhere, and a longer list would tell no more."""
 _MAX_SHRINKS = 4
+_SHORT_MESSAGES, _SHORT_BYTES = 6, 1_500
 
 
 class _Size(NamedTuple):
@@ -57,7 +59,11 @@ class DiffSearch:
         settings = replace(self.settings, time=self.settings.time and self.settings.time / 2)
         failure = None
         for model in (self.pair.old, self.pair.new):
-            (cell,) = Search(model, [agreement], settings, pulse=self.pulse).run(sketches)
+            try:
+                (cell,) = Search(model, [agreement], settings, pulse=self.pulse).run(sketches)
+            except LimitError as error:  # What was found until then still stands.
+                failure = str(error)
+                break
             failure = failure or (cell.reason if cell.status == "unchecked" else None)
         return [self._result(name, aspect, failure) for aspect in self.aspects]
 
@@ -68,7 +74,7 @@ class DiffSearch:
                 if aspect == "refusals" or (old.rendered.ok and new.rendered.ok and _can_compare(aspect, old, new)):
                     self._compared[aspect].add(hash(trial.case.key()))
                 if not self._is_settled(aspect, old, new):
-                    for difference in self._comparison.differences(aspect, old, new):
+                    for difference in self._believable(trial.case, self._comparison.differences(aspect, old, new)):
                         self._record(trial, difference)
         yield HELD
 
@@ -76,6 +82,14 @@ class DiffSearch:
         """A mask is slow to get, and where only one side has tags, one example says all there is."""
         one_sided = old.template.has_generation_tags != new.template.has_generation_tags
         return aspect == "masks" and one_sided and any(cause.place is None for cause in self._examples[aspect])
+
+    def _believable(self, case: Case, differences: Iterable[Difference]) -> list[Difference]:
+        """Where long renders differ for a known cause, their alignment slips and points at lines that are innocent."""
+        found = list(differences)
+        is_long = len(case.messages) > _SHORT_MESSAGES or len(case.key()) > _SHORT_BYTES
+        if is_long and any(it.cause in self._examples[it.cause.aspect] for it in found):
+            return [it for it in found if it.hunk is None or it.edit is not None]
+        return found
 
     def _record(self, trial: Trial, difference: Difference) -> None:
         cause, size = difference.cause, _size(difference, trial.traits)
