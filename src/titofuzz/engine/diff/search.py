@@ -87,9 +87,11 @@ class DiffSearch:
         """Where long renders differ for a known cause, their alignment slips and points at lines that are innocent."""
         found = list(differences)
         is_long = len(case.messages) > _SHORT_MESSAGES or len(case.key()) > _SHORT_BYTES
-        if is_long and any(it.cause in self._examples[it.cause.aspect] for it in found):
-            return [it for it in found if it.hunk is None or it.edit is not None]
-        return found
+        known = [it for it in found if it.cause in self._examples[it.cause.aspect]]
+        if not (is_long and known):
+            return found
+        spent = {None, *(it.edit for it in known)}
+        return [it for it in found if it.hunk is None or it.edit not in spent]
 
     def _record(self, trial: Trial, difference: Difference) -> None:
         cause, size = difference.cause, _size(difference, trial.traits)
