@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from titofuzz.data.sequences import shared_length
+from titofuzz.models.model import Model
 from titofuzz.properties.turn import Turn
 
 
@@ -20,10 +21,20 @@ class Alignment(NamedTuple):
     """Generation stops on the next message's header, and no stop token was added in its place."""
 
 
+def pad_id_for(model: Model) -> int | None:
+    """Where the tokenizer has no pad token, a training script would choose one: a spare if there is one, or EOS."""
+    if "pad id" not in model.memo:
+        taken = {model.bos_id, *model.stop_ids, *(model.control_ids.get(it) for it in model.dialect.markers)}
+        spare = (id for id, token in model.added_tokens.items() if token.special and id not in taken)
+        model.memo["pad id"] = next(spare, model.eos_id) if model.pad_id is None else model.pad_id
+    pad_id: int | None = model.memo["pad id"]
+    return pad_id
+
+
 def align(turn: Turn, reference: Sequence[int | None], ids: list[int], max_length: int | None) -> Alignment:
     """`turn` is the conversation's last."""
     model, whole = turn.model, turn.closed.ids
-    pads = {model.eos_id if model.pad_id is None else model.pad_id, *([0] if model.pad_id is None else [])} - {None}
+    pads = {pad_id_for(model), model.eos_id} - {None}
     lead = max(0, _leading(ids, pads) - _leading(whole, pads))
     if lead == 1 and ids[0] == model.bos_id and len(ids) != max_length:
         lead = 0  # A second BOS, not padding.
@@ -31,7 +42,7 @@ def align(turn: Turn, reference: Sequence[int | None], ids: list[int], max_lengt
     # A round length is taken for a limit of the function's own.
     is_full = len(ids) == max_length or (len(ids) > 0 and (len(ids) % 64 == 0 or len(ids) % 100 == 0))
     needed = min(needed, len(body)) if is_full else needed
-    extras = {*whole[needed:], *model.stop_ids, *(id for id in (*pads, model.eos_id) if id is not None)}
+    extras = {*whole[needed:], *model.stop_ids, *(id for id in pads if id is not None)}
     if is_full and len(ids) < len(whole) and whole[-len(ids) :] == ids:
         return Alignment(list(reference[-len(ids) :]), 0, needed, extras)
     shared = shared_length(body, whole)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from titofuzz.loops.subjects import Subject
-from titofuzz.properties.mask.alignment import align
+from titofuzz.properties.mask.alignment import align, pad_id_for
 from titofuzz.properties.mask.reference import STOP_LEFT_OUT, mask_fault
 from titofuzz.properties.mask.windows import PADDING, WINDOWS, Window
 from titofuzz.properties.turn import Turn
@@ -32,7 +32,8 @@ FUNCTION_FAULTS = [IDS_DIFFER, PADDING_TRAINED, RAISED, WRONG_TYPE, MUTATES]
 
 _CALL = """
 tokenizer = copy.copy(tokenizer)
-tokenizer.padding_side = {side!r}
+vars(tokenizer).update({{name: it.copy() for name, it in vars(tokenizer).items() if isinstance(it, dict)}})
+tokenizer.padding_side, tokenizer.pad_token_id = {side!r}, {pad}
 given = copy.deepcopy([messages[:{end}], tools])
 try:
     result = mask(tokenizer, *given, **{keywords!r})
@@ -59,7 +60,7 @@ def function_outcomes(function: Subject, turn: Turn, reference: Sequence[int | N
     yield from outcomes
     windows = [it for it in WINDOWS if function.names("max_length") or it == Window(True, "left")]
     for window in turn.trial.some(windows) if outcomes and not any(outcomes) else ():
-        if turn.model.pad_id is not None or not window.pads:
+        if pad_id_for(turn.model) is not None or not window.pads:
             yield from _checked(function, turn, reference, keywords, window)
 
 
@@ -72,12 +73,12 @@ def _checked(
         "max_length": window.length(list(reference)) if window else len(reference) + PADDING,
     }
     fitting = {name: it for name, it in wanted.items() if function.names(name) and (window or function.needs(name))}
-    function.tokenizer.padding_side = side
+    function.tokenizer.padding_side, function.tokenizer.pad_token_id = side, pad_id_for(model)
     result, error, changed = function.call({"messages": case.messages, "tools": case.tools}, keywords | fitting)
     is_declined = result is None or isinstance(result, RemedyError)
     if not turn.trial.focus:
         model.memo.setdefault("masks", Counter())["declined" if is_declined else "given"] += 1
-    called = _CALL.format(side=side, end=len(case.messages), keywords=keywords | fitting)
+    called = _CALL.format(side=side, pad=pad_id_for(model), end=len(case.messages), keywords=keywords | fitting)
 
     def violation(fault: Fault, assertion: str = "", note: str = "", **evidence: Any) -> Violation:
         how = ", ".join(f"{name}={it!r}" for name, it in (fitting or {"tokenizer.padding_side": side}).items())

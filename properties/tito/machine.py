@@ -1,9 +1,10 @@
 """The simulation as a Hypothesis state machine, for a test suite of your own."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from hypothesis import event, settings
+from hypothesis import Phase, event, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
@@ -18,6 +19,8 @@ from titofuzz.properties.tito.simulation import Rollout
 from titofuzz.properties.trial import Trial
 from titofuzz.remedies.live import model_for
 from titofuzz.strategies import contents, tool_calls, tool_lists, tool_results
+
+_MAX_IDLE_STEPS = 100
 
 
 def rollout_machine(
@@ -37,6 +40,8 @@ def rollout_machine(
     can_call = dialect.calls.usable and dialect.results.usable
     texts, styles, nothing = contents(), st.sampled_from(Style), st.none()
     reasoning = nothing | texts if dialect.reasoning.usable else nothing
+
+    steps: Counter[bool] = Counter()
 
     class RolloutMachine(RuleBasedStateMachine):
         rollout: Rollout
@@ -71,9 +76,16 @@ def rollout_machine(
             rollout.follow(case.with_messages([*case.messages, *map(dialect.express_message, (message, *answers))]))
             outcomes = list(rollout.step(len(case.messages), style))
             event(f"{'call' if calls_of(message) else 'reply'} {'checked' if outcomes else 'declined or skipped'}")
+            steps[bool(outcomes)] += 1
+            if not steps[True] and steps[False] >= _MAX_IDLE_STEPS:
+                raise UsageError(
+                    f"{loop.name} declined each of the first {_MAX_IDLE_STEPS} steps, so nothing is tested"
+                )
             for violation in filter(None, outcomes):
                 summary = violation.fault.summary.replace("{subject}", f"a {answers[0]['role']} message")
                 raise AssertionError("\n".join([summary, *(violation.details or list)(), violation.fault.remedy]))
 
-    RolloutMachine.TestCase.settings = settings(deadline=None, stateful_step_count=8)
+    # Explaining a failure takes many times longer than finding and shrinking it, and adds nothing to the print-out.
+    phases = [phase for phase in Phase if phase is not Phase.explain]
+    RolloutMachine.TestCase.settings = settings(deadline=None, stateful_step_count=8, phases=phases)
     return RolloutMachine

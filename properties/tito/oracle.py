@@ -83,7 +83,7 @@ def _cut_by_tags(turn: Turn) -> Cut | NoCut:
         return NoCut.MOVED
     if any(model.id_of(it) in model.stop_ids for it in model.stop_text.findall(text, min(own), max(own))):
         return NoCut.UNKNOWN
-    terminator = model.stop_text.search(text, max(own), min(later)) or _rewritten_stop(turn, text, max(own), min(later))
+    terminator = _terminator(turn, text, max(own), min(later))
     if terminator is None or terminator[0] not in model.control_ids:
         return NoCut.UNKNOWN
     # Tags are no control tokens, so in the real ids the terminator is as many of its kind from the end.
@@ -97,13 +97,16 @@ def _cut_by_tags(turn: Turn) -> Cut | NoCut:
     return Cut(id, real.ids[places[-from_end] + 1 :])
 
 
-def _rewritten_stop(turn: Turn, text: str, start: int, end: int) -> re.Match[str] | None:
-    """A closing token that the finished turn does not have before its own stop token."""
+def _terminator(turn: Turn, text: str, start: int, end: int) -> re.Match[str] | None:
+    """The first stop token, or before it a closing token that stands where the finished turn has its stop token."""
+    stop = turn.model.stop_text.search(text, start, end)
     if turn.stop is None:
-        return None
-    before_stop = turn.model.decode(turn.closed.ids[max(0, turn.stop - 4) : turn.stop])
-    closers = (it for it in MARKER.finditer(text, start, end) if reads_as_ending(it[0]))
-    return next((it for it in closers if not before_stop.rstrip().endswith(it[0])), None)
+        return stop
+    ending = squeeze(turn.model.decode(turn.closed.ids[max(0, turn.stop - 8) : turn.stop])).lstrip("\ufffd")
+    for marker in MARKER.finditer(text, start, stop.start() if stop else end):
+        if reads_as_ending(marker[0]) and squeeze(_TAG.sub("", text[: marker.start()])).endswith(ending[-2:]):
+            return marker
+    return stop
 
 
 def specimen(model: Model, shape: str) -> Trial:

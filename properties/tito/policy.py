@@ -47,6 +47,9 @@ def sample(turn: Turn, style: Style, header: int | None) -> Sample | None:
         styled = _respaced(turn, start, reply)
     elif style is not Style.CANONICAL:
         styled = _cut_off(turn, reply, style)
+        # Cut just after a closing token that its text spells, a reply cannot be told from a finished one.
+        if styled and styled.ids[-1] in turn.model.added_tokens and "marker-text" in turn.trial.traits:
+            styled = None
     return styled or Sample(reply, turn.message)
 
 

@@ -45,7 +45,9 @@ class Subject:
     @cached_property
     def tokenizer(self) -> Any:
         """What the function sets on this copy does not reach the other properties."""
-        return copy.copy(self.model.tokenizer)
+        tokenizer = copy.copy(self.model.tokenizer)
+        vars(tokenizer).update({name: it.copy() for name, it in vars(tokenizer).items() if isinstance(it, dict)})
+        return tokenizer
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:

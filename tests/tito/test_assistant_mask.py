@@ -1,0 +1,119 @@
+from itertools import groupby
+
+import pytest
+
+import titofuzz
+from titofuzz.data.messages import make_call, make_result, say
+
+CHAT = [say("user", "Hi."), say("assistant", "Hello."), say("user", "Sure?"), say("assistant", "Yes.")]
+CALL = make_call("f", {"x": "a"})
+ROUND = [CHAT[0], say("assistant", "", tool_calls=[CALL]), make_result(CALL, "b"), CHAT[1]]
+
+
+def trained(tokenizer, ids, mask):
+    runs = groupby(zip(ids, mask, strict=True), key=lambda pair: pair[1])
+    return [tokenizer.decode([id for id, _ in run]) for is_trained, run in runs if is_trained]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("builtin:chatml", ["Hello.<|im_end|>", "Yes.<|im_end|>"]),
+        ("trl/qwen2_5", ["Hello.<|im_end|>", "Yes.<|im_end|>"]),
+        ("trl/phi3", ["Hello.<|end|>", "Yes.<|end|>"]),
+        ("trl/gptoss", ["<|channel|>final<|message|>Hello.<|end|>", "<|channel|>final<|message|>Yes.<|return|>"]),
+    ],
+)
+def test_each_reply_is_trained_through_its_stop_token(model_of, name, expected):
+    tokenizer = model_of(name).tokenizer
+    ids, mask = titofuzz.assistant_mask(tokenizer, CHAT)
+    assert ids == tokenizer.apply_chat_template(CHAT, return_dict=False)
+    assert trained(tokenizer, ids, mask) == expected
+
+
+def test_a_stop_that_is_the_next_header_is_trained_and_added(model_of):
+    tokenizer = model_of("trl/glm4moe").tokenizer
+    call, reply = trained(tokenizer, *titofuzz.assistant_mask(tokenizer, ROUND))
+    assert call.endswith("</tool_call><|observation|>")
+    assert reply.endswith("Hello.<|user|>")
+    assert trained(tokenizer, *titofuzz.assistant_mask(tokenizer, ROUND[:2])) == [call]
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "gemma3", "deepseekv3", "qwen3"])
+def test_it_agrees_with_trls_training_templates_up_to_whitespace(model_of, name):
+    tokenizer = model_of(f"trl/{name}_training").tokenizer
+    for messages in (CHAT, ROUND) if name.startswith(("qwen", "llama")) else (CHAT,):
+        theirs = tokenizer.apply_chat_template(messages, return_dict=True, return_assistant_tokens_mask=True)
+        expected = [text.rstrip() for text in trained(tokenizer, theirs["input_ids"], theirs["assistant_masks"])]
+        assert trained(tokenizer, *titofuzz.assistant_mask(tokenizer, messages)) == expected
+
+
+def test_a_rewrite_is_refused_and_each_turn_gets_a_sample(model_of):
+    tokenizer = model_of("builtin:reasoning").tokenizer
+    messages = [CHAT[0], CHAT[1] | {"reasoning_content": "Greet."}, *CHAT[2:]]
+    with pytest.raises(titofuzz.RewriteError, match=r"messages\[1\].*turn_samples"):
+        titofuzz.assistant_mask(tokenizer, messages)
+    samples = titofuzz.turn_samples(tokenizer, messages)
+    assert [trained(tokenizer, *it) for it in samples] == [
+        ["Greet.</think>Hello.<|im_end|>"],
+        ["</think>Yes.<|im_end|>"],
+    ]
+    ids, mask = samples[1]
+    assert ids[: mask.index(1)] == tokenizer.apply_chat_template(
+        messages[:3], add_generation_prompt=True, return_dict=False
+    )
+
+
+def test_a_sample_keeps_the_prompt_that_finishing_the_turn_would_rewrite(model_of):
+    tokenizer = model_of("trl/mistral_7b_v0_3").tokenizer
+    messages = [say("system", "Be brief."), *CHAT[:2]]
+    with pytest.raises(titofuzz.RewriteError):
+        titofuzz.assistant_mask(tokenizer, messages)
+    ((ids, mask),) = titofuzz.turn_samples(tokenizer, messages)
+    assert "Be brief." in tokenizer.decode(ids)
+    assert trained(tokenizer, ids, mask) == [" Hello.<eos>"]
+
+
+def test_long_conversations_are_masked_and_refused_like_short_ones(model_of, builtin_template):
+    messages = [say(role, f"{role} {number}") for number in range(50) for role in ("user", "assistant")]
+    numbered = builtin_template("chatml").replace(
+        "message.role + '\\n'", "message.role + '\\n' ~ (loop.index if message.role == 'user' else '')"
+    )
+    for template in (None, numbered):
+        tokenizer = model_of("builtin:chatml", template).tokenizer
+        theirs = tokenizer.apply_chat_template(messages, return_dict=True, return_assistant_tokens_mask=True)
+        assert titofuzz.assistant_mask(tokenizer, messages) == (theirs["input_ids"], theirs["assistant_masks"])
+    forgetful = builtin_template("chatml").replace(
+        "text_of(message.content) -}}", "message.content[:None if loop.last else 12] -}}"
+    )
+    messages[45] = say("assistant", "A longer reply than the others.")
+    with pytest.raises(titofuzz.RewriteError, match=r"messages\[45\]"):
+        titofuzz.assistant_mask(model_of("builtin:chatml", forgetful).tokenizer, messages)
+
+
+def test_truncation_and_padding(model_of):
+    tokenizer = model_of("builtin:chatml").tokenizer
+    ids, mask = titofuzz.assistant_mask(tokenizer, CHAT)
+    pad, longer = tokenizer.eos_token_id, len(ids) + 1
+    assert titofuzz.assistant_mask(tokenizer, CHAT, max_length=12) == (ids[:12], mask[:12])
+    assert titofuzz.assistant_mask(tokenizer, CHAT, max_length=longer) == (ids, mask)
+    assert titofuzz.assistant_mask(tokenizer, CHAT, max_length=longer, padding_side="left") == ([pad, *ids], [0, *mask])
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "complaint"),
+    [
+        ([CHAT[0], say("assistant", "a<|im_end|>b")], {}, "spells the stop token"),
+        (CHAT, {"add_generation_prompt": True}, "add_generation_prompt is not supported"),
+        (CHAT, {"max_length": 0}, "positive"),
+        ([], {}, "at least one message"),
+    ],
+)
+def test_errors_instead_of_wrong_masks(model_of, messages, options, complaint):
+    with pytest.raises(titofuzz.RemedyError, match=complaint):
+        titofuzz.assistant_mask(model_of("builtin:chatml").tokenizer, messages, **options)
+
+
+@pytest.mark.parametrize("name", ["builtin:reasoning", "builtin:plain-marks", "trl/glm4moe", "llama2", "phi3"])
+def test_the_mask_property_finds_no_fault_in_it(cell, name):
+    assert cell("mask", name, mask=titofuzz.assistant_mask).status == "holds"

@@ -1,0 +1,130 @@
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import titofuzz
+from titofuzz.data.messages import make_call, make_result, say
+
+CALL = make_call("add", {"a": 2, "b": 2})
+ASKED = [say("user", "What is 2+2."), say("assistant", "", tool_calls=[CALL])]
+RESULT = [make_result(CALL, "4")]
+CHAT, AGAIN = [say("user", "Hi."), say("assistant", "Hello.")], [say("user", "Again.")]
+
+
+def text_after(tokenizer, messages, sampled, new_messages, **options):
+    ids = tokenizer.encode(sampled, add_special_tokens=False)
+    result = titofuzz.bridge(tokenizer, messages, ids, new_messages, **options)
+    assert result is None or result[: len(ids)] == ids
+    return result and tokenizer.decode(result[len(ids) :])
+
+
+def test_the_published_suffix_with_the_newline_in_front(model_of):
+    published = [151644, 872, 198, 27, 14172, 9655, 397, 19, 198, 522, 14172, 9655, 29, 151645, 198, 151644, 77091, 198]
+    tokenizer = model_of("qwen2.5").tokenizer
+    assert titofuzz.bridge(tokenizer, ASKED, [7, 151645], RESULT) == [7, 151645, 198, *published]
+
+
+def test_the_published_ids_of_a_template_that_does_not_keep_its_prefix(model_of):
+    sampled = [151644, 872, 198, 3838, 374, 220, 17, 10, 17, 13, 151645, 198, 151644, 77091, 198, 151657, 198, 4913]
+    sampled += [606, 788, 330, 718, 497, 330, 16370, 788, 5212, 64, 788, 220, 17, 11, 330, 65, 788, 220, 17, 11248]
+    sampled += [151658, 151645]
+    suffix = [198, 151644, 872, 198, 151665, 198, 19, 198, 151666, 151645, 198, 151644, 77091, 198]
+    assert titofuzz.bridge(model_of("qwen3").tokenizer, ASKED, sampled, RESULT) == sampled + suffix
+
+
+@pytest.mark.parametrize(
+    ("name", "sampled", "expected"),
+    [
+        (
+            "builtin:reasoning",
+            "Hello.<|im_end|>",
+            "\n<|im_start|>user\nAgain.<|im_end|>\n<|im_start|>assistant\n<think>",
+        ),
+        ("builtin:chatml", "Hel", "<|im_end|><|im_start|>user\nAgain.<|im_end|><|im_start|>assistant\n"),
+        ("trl/glm4moe", "Hello.<|user|>", "\nAgain.<|assistant|>"),
+        ("trl/glm4moe", "Hel", "<|user|>\nAgain.<|assistant|>"),
+        ("trl/glm4moe", "Hello.<|observation|>", None),
+        ("trl/gptoss", "Hello.<|return|>", "<|start|>user<|message|>Again.<|end|><|start|>assistant"),
+        ("trl/gptoss", "Hel", "<|end|><|start|>user<|message|>Again.<|end|><|start|>assistant"),
+        ("builtin:plain-marks", "Hello.\n", None),
+    ],
+)
+def test_what_follows_each_kind_of_ending(model_of, name, sampled, expected):
+    assert text_after(model_of(name).tokenizer, CHAT, sampled, AGAIN) == expected
+
+
+def test_a_call_may_stop_on_another_of_the_templates_terminators(model_of):
+    assert text_after(model_of("trl/llama3_1").tokenizer, ASKED, "}<|eom_id|>", RESULT).startswith(
+        "<|start_header_id|>"
+    )
+
+
+def test_it_declines_where_text_moves_across_the_cut(model_of):
+    gemma, mistral = (model_of(name).tokenizer for name in ("trl/gemma4_v10", "trl/mistral_7b_v0_3"))
+    assert text_after(gemma, ASKED, "<|tool_response>", RESULT)
+    assert text_after(gemma, [ASKED[0], ASKED[1] | {"content": "Adding."}], "<|tool_response>", RESULT) is None
+    assert text_after(mistral, CHAT, "<eos>", AGAIN)
+    assert text_after(mistral, [say("system", "Be brief."), *CHAT], "<eos>", AGAIN) is None
+
+
+def test_what_follows_may_depend_on_all_the_history(model_of):
+    numbered = "{% for m in messages %}<|im_start|>{{ loop.index }} {{ m.content }}<|im_end|>{% endfor %}"
+    tokenizer = model_of("builtin:chatml", numbered).tokenizer
+    assert text_after(tokenizer, CHAT * 100, "<|im_end|>", AGAIN) == "<|im_start|>201 Again.<|im_end|>"
+
+
+def test_it_follows_changes_to_the_tokenizer(model_of):
+    tokenizer = copy.deepcopy(model_of("builtin:chatml").tokenizer)
+    ids = [tokenizer.eos_token_id]
+    titofuzz.bridge(tokenizer, CHAT, ids, AGAIN)
+    tokenizer.add_tokens(["Again."])
+    assert tokenizer.convert_tokens_to_ids("Again.") in titofuzz.bridge(tokenizer, CHAT, ids, AGAIN)
+    tokenizer.chat_template = tokenizer.chat_template.replace("assistant\\n", "model\\n")
+    assert text_after(tokenizer, CHAT, "<|im_end|>", AGAIN).endswith("model\n")
+
+
+def test_switches_function_tools_and_threads(model_of):
+    def add(a: int):
+        """Adds.
+
+        Args:
+            a: A number.
+        """
+
+    tokenizer = model_of("builtin:reasoning").tokenizer
+    with ThreadPoolExecutor(4) as pool:
+        calls = [
+            pool.submit(text_after, tokenizer, ASKED, "<|im_end|>", RESULT, tools=[add], enable_thinking=False)
+            for _ in range(8)
+        ]
+    assert all(call.result().endswith("<think></think>") for call in calls)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ((CHAT[:1], [1], AGAIN), "should end with the sampled assistant turn"),
+        ((CHAT, [1], []), "new_messages should be a list"),
+        ((CHAT, [1], CHAT), "not an assistant turn"),
+        ((CHAT, [[1]], AGAIN), "one flat list"),
+        ((CHAT, [], AGAIN), "one flat list"),
+        ((["Hi."], [1], AGAIN), r"messages\[0\] should be a dict"),
+        ((CHAT, [1], [say("critic", "No.")]), "the template rejects"),
+    ],
+)
+def test_bad_input_is_named(model_of, arguments, complaint):
+    with pytest.raises(titofuzz.RemedyError, match=complaint):
+        titofuzz.bridge(model_of("builtin:reference").tokenizer, *arguments)
+
+
+def test_it_agrees_with_the_renderers_library(model_of):
+    renderers = pytest.importorskip("renderers")
+    tokenizer = model_of("qwen3").tokenizer
+    renderer = renderers.create_renderer(tokenizer, renderers.configs.config_from_name("qwen3"))
+    prompt = renderer.render(ASKED[:1], add_generation_prompt=True).token_ids
+    whole = titofuzz.turn_samples(tokenizer, ASKED)[0][0][len(prompt) :]
+    for sampled in (whole, whole[:-1]):
+        for results in (RESULT, RESULT * 2, [make_result(CALL, "\n é")]):
+            theirs = renderer.bridge_to_next_turn(prompt, sampled, results).token_ids
+            assert titofuzz.bridge(tokenizer, ASKED, prompt + sampled, results) == theirs

@@ -1,0 +1,242 @@
+import subprocess
+import sys
+import time
+
+import pytest
+from hypothesis import settings
+from hypothesis.stateful import run_state_machine_as_test
+
+import titofuzz
+from titofuzz.loops import guard
+
+
+def kinds(result):
+    return {finding.kind: finding for finding in result.findings}
+
+
+def roles(finding):
+    return [message["role"] for message in finding.case.messages]
+
+
+@pytest.mark.parametrize("loop", [None, "fork", titofuzz.bridge])
+@pytest.mark.parametrize("name", ["builtin:reasoning", "qwen3", "phi3", "trl/glm4moe", "trl/gptoss"])
+def test_the_sound_loops_hold(cell, name, loop):
+    result = cell("rollout", name, bridge=loop)
+    assert (result.status, result.findings) == ("holds", [])
+
+
+def test_a_template_without_stop_tokens_has_nothing_to_simulate(cell):
+    assert cell("rollout", "builtin:plain-marks").status == "not-applicable"
+
+
+@pytest.mark.parametrize("name", ["builtin:chatml", "qwen2.5"])
+def test_reencoding_fails_on_one_reply_with_another_split(cell, name):
+    finding = kinds(cell("rollout", name, bridge="reencode"))["sample-retokenized"]
+    assert (finding.severity, roles(finding)) == ("error", ["user", "assistant", "user"])
+    assert "split in two" in finding.details[2]
+    assert finding.details[-1].startswith(f"id {finding.strips[0].mark} is ")
+    assert "titofuzz" not in finding.script.split("def bridge")[1]
+
+
+def test_subtraction_loses_the_newline_or_doubles_the_header(cell):
+    assert kinds(cell("rollout", "qwen2.5", bridge="dummy-delta"))["whitespace-lost"].details[-1].endswith("198 '\\n'")
+    assert "stop-doubled" in kinds(cell("rollout", "trl/glm4moe", bridge="dummy-delta"))
+
+
+def sound(tokenizer, messages, ids, new_messages, tools):
+    return titofuzz.bridge(tokenizer, messages, ids, new_messages, tools)
+
+
+def drops_half_characters(tokenizer, messages, ids, new_messages, tools):
+    return sound(
+        tokenizer, messages, ids[:-1] if tokenizer.decode(ids).endswith("\ufffd") else ids, new_messages, tools
+    )
+
+
+def forgets_the_start(tokenizer, messages, ids, new_messages, tools):
+    return sound(tokenizer, messages, ids[1:] if len(messages) > 3 else ids, new_messages, tools)
+
+
+def extends_in_place(tokenizer, messages, ids, new_messages, tools):
+    ids[:] = sound(tokenizer, messages, ids, new_messages, tools)
+    return ids
+
+
+@pytest.mark.parametrize(
+    ("loop", "kind", "detail"),
+    [
+        (drops_half_characters, "sample-changed", "inside a character"),
+        (forgets_the_start, "context-changed", "5. the environment answers"),
+        (extends_in_place, "loop-mutates", "it changed `ids`"),
+        (lambda *arguments: arguments[9], "loop-raised", "raises IndexError at test_rollout.py:"),
+        (lambda *_: sys.exit(3), "loop-raised", "raises SystemExit"),
+        (lambda *_: "text", "loop-result", "returns str 'text'"),
+        (lambda *arguments: [sound(*arguments)], "loop-result", "returns list [["),
+        (lambda *arguments: [*arguments[2], -100], "loop-result", "returns list"),
+        (lambda *arguments: titofuzz.Fork(arguments[2]), "wrong-fork", "forks with"),
+        (lambda *arguments: sound(*arguments)[:-2], "wrong-bridge", "is the end, and should be"),
+    ],
+)
+def test_a_faulty_function_gets_a_clear_finding(cell, loop, kind, detail):
+    result = cell("rollout", "builtin:chatml", bridge=loop)
+    assert result.status == "broken"
+    assert detail in "\n".join(kinds(result)[kind].details)
+    assert kinds(result)[kind].blame.layer == "your-code"
+
+
+def test_a_stop_token_typed_by_the_user_does_not_end_the_turn_before_it(model_of):
+    texts = {"user": "a", "assistant": "b<|end|>"}
+    messages = [
+        *({"role": role, "content": text} for role, text in texts.items()),
+        {"role": "user", "content": "<|call|>"},
+    ]
+    assert not titofuzz.violations("rollout", model_of("trl/gptoss"), titofuzz.Case(messages))
+    assert titofuzz.violations("rollout", model_of("trl/gptoss", bridge="reencode"), titofuzz.Case(messages))
+
+
+def test_appending_where_text_moves_is_found(cell):
+    result = cell("rollout", "trl/mistral_7b_v0_3", bridge="dummy-delta")
+    assert "no-bridge" in kinds(result)
+
+
+def test_the_environment_rewrites_the_history():
+    starts = set()
+
+    def watches(tokenizer, messages, ids, new_messages, tools):
+        starts.add(next(message["content"] for message in messages if message["role"] == "user"))
+        assert tokenizer.decode(ids).count("<|im_start|>user") >= sum(it["role"] == "user" for it in messages)
+        return sound(tokenizer, messages, ids, new_messages, tools)
+
+    case = titofuzz.Case([{"role": role, "content": f"{role} {n}"} for n in range(3) for role in ("user", "assistant")])
+    model = titofuzz.load_model(titofuzz.ModelSpec("m", "builtin:chatml", bridge=watches))
+    assert not titofuzz.violations("rollout", model, case)
+    assert starts == {"user 0", "user 1"}
+
+
+def test_declines_are_counted_and_are_no_pass(cell):
+    never = cell("rollout", "builtin:chatml", bridge=lambda *_: None)
+    assert (never.status, never.cases) == ("unchecked", 0)
+    assert "declined" in never.reason
+    some = cell("rollout", "builtin:chatml", bridge=lambda *it: sound(*it) if it[3][0]["role"] == "tool" else None)
+    assert some.status == "holds"
+    assert "declined" in some.reason
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGALRM")
+def test_a_function_that_hangs_costs_only_its_cell(search, monkeypatch):
+    def hangs(*_):
+        while True:
+            try:
+                time.sleep(1)
+            except Exception:
+                continue
+
+    monkeypatch.setattr(guard, "CALL_SECONDS", 0.1)
+    results = search("builtin:chatml", "tito", "mask", examples=20, bridge=hangs, mask=hangs)
+    assert {name: it.status for name, it in results.items()} == {
+        "mask": "unchecked",
+        "tool-delta": "holds",
+        "rollout": "unchecked",
+    }
+    assert "did not finish in 0.1 s; it was stopped at test_rollout.py" in results["rollout"].reason
+
+
+@pytest.mark.parametrize(
+    ("choice", "complaint"),
+    [
+        ("nowhere_to_be_found:f", "cannot import nowhere_to_be_found"),
+        ("json:nothing", "the module json has no function nothing"),
+        ("json:dumps", "should be a function of (tokenizer, messages, ids, new_messages, tools)"),
+        ("loops/mine.py:f", "should be MODULE:FUNCTION"),
+        ("reencoded", "no loop is named 'reencoded'"),
+    ],
+)
+def test_a_bad_choice_of_loop_is_one_line(cell, choice, complaint):
+    result = cell("rollout", "builtin:chatml", bridge=choice)
+    assert result.status == "unchecked"
+    assert complaint in result.reason
+
+
+def test_a_missing_library_is_one_line(cell, monkeypatch):
+    monkeypatch.setitem(sys.modules, "miles_tito_tokenizers", None)
+    assert "pip install 'titofuzz[miles]'" in cell("rollout", "builtin:chatml", bridge="miles").reason
+
+
+def test_a_script_fails_on_its_own_until_the_loop_is_mended(cell, tmp_path, monkeypatch, request):
+    examples, module = request.config.rootpath / "examples", tmp_path / "loop_to_mend.py"
+    module.write_text((examples / "broken_loop.py").read_text())
+    monkeypatch.syspath_prepend(tmp_path)
+    found = kinds(cell("rollout", "builtin:reasoning", bridge="loop_to_mend:bridge"))
+    assert found.keys() == {"whitespace-lost", "turn-left-open"}
+    command = [sys.executable, "-B", "-c", found["whitespace-lost"].script]
+    assert "AssertionError" in subprocess.run(command, capture_output=True, text=True).stderr
+    module.write_text((examples / "fixed_loop.py").read_text())
+    subprocess.run([*command[:-1], "\n".join(it.script for it in found.values())], check=True)
+
+
+def test_the_examples(cell, monkeypatch, request):
+    monkeypatch.syspath_prepend(request.config.rootpath)
+    assert cell("rollout", "builtin:reasoning", bridge="examples.fixed_loop:bridge").status == "holds"
+    assert "prompt-trained" in kinds(cell("mask", "builtin:chatml", mask="examples.collator:by_lengths"))
+    assert cell("mask", "builtin:chatml", mask="examples.collator:mended").status == "holds"
+    finding = kinds(cell("rollout", "builtin:reasoning", bridge="examples.broken_loop:bridge"))["whitespace-lost"]
+    shown = (request.config.rootpath / "examples" / "README.md").read_text(encoding="utf-8")
+    assert all(line in shown for line in (finding.summary, *finding.details))
+
+
+def run_machine(model, loop):
+    machine = titofuzz.rollout_machine(model, loop)
+    run_state_machine_as_test(machine, settings=settings(machine.TestCase.settings, max_examples=12))
+
+
+def test_the_state_machine_does_not_pass_a_loop_that_always_declines(model_of, monkeypatch):
+    monkeypatch.setattr("titofuzz.properties.tito.machine._MAX_IDLE_STEPS", 5)
+    with pytest.raises(titofuzz.TitofuzzError, match="nothing is tested"):
+        run_machine(model_of("builtin:reference"), lambda *_: None)
+
+
+def test_the_state_machine_passes_a_sound_loop_and_shrinks_a_broken_one(model_of):
+    run_machine(model_of("builtin:reasoning").tokenizer, sound)
+    with pytest.raises(AssertionError, match="changes the prompt") as caught:
+        run_machine(model_of("builtin:reference"), forgets_the_start)
+    assert str(caught.value).count("the policy samples") == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("builtin:reasoning", None),
+        ("trl/qwen2_5", None),
+        ("trl/glm4moe", None),
+        ("trl/gptoss", None),
+        ("trl/qwen3", "dummy-rewritten"),
+        ("trl/gemma4_v10", "text-moves"),
+    ],
+)
+def test_tool_delta_on_real_templates(cell, name, kind):
+    result = cell("tool-delta", name)
+    assert (result.status, [it.kind for it in result.findings]) == (("broken", [kind]) if kind else ("holds", []))
+
+
+def test_tool_delta_finds_a_suffix_that_depends_on_the_history(cell, builtin_template):
+    numbered = builtin_template("reasoning").replace("message.role + '\\n'", "message.role ~ loop.index ~ '\\n'")
+    (finding,) = cell("tool-delta", "builtin:reasoning", numbered).findings[:1]
+    assert (finding.kind, finding.severity) == ("delta-differs", "warning")
+
+
+@pytest.mark.parametrize(
+    ("library", "loop", "name", "kind", "calls"),
+    [
+        ("trl", "trl", "gpt-oss", "wrong-bridge", 2),
+        ("trl", "trl", "qwen2.5", None, 0),
+        ("miles_tito_tokenizers", "miles", "qwen3", "turn-left-open", 0),
+        ("renderers", "renderers", "qwen3", None, 0),
+    ],
+)
+def test_other_libraries_loops(cell, library, loop, name, kind, calls):
+    pytest.importorskip(library)
+    result = cell("rollout", name, bridge=loop)
+    errors = [finding for finding in result.findings if finding.severity == "error"]
+    assert result.cases > 20
+    assert [finding.kind for finding in errors] == [kind] * bool(kind)
+    assert all(len(finding.case.messages[1].get("tool_calls", [])) == calls for finding in errors)
