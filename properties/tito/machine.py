@@ -1,6 +1,5 @@
 """The simulation as a Hypothesis state machine, for a test suite of your own."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +13,11 @@ from titofuzz.errors import UsageError
 from titofuzz.loops.subjects import choose_loop
 from titofuzz.models.model import Model
 from titofuzz.properties.tito.policy import Style
-from titofuzz.properties.tito.rollout import lacks_cuts
+from titofuzz.properties.tito.rollout import lacks_cuts, takes_a_step
 from titofuzz.properties.tito.simulation import Rollout
 from titofuzz.properties.trial import Trial
 from titofuzz.remedies.live import model_for
 from titofuzz.strategies import contents, tool_calls, tool_lists, tool_results
-
-_MAX_IDLE_STEPS = 100
 
 
 def rollout_machine(
@@ -36,12 +33,12 @@ def rollout_machine(
     dialect, loop, variables = model.dialect, choose_loop(model, bridge), loaded.kwargs | kwargs
     if reason := lacks_cuts(model):
         raise UsageError(f"no rollout can be simulated: {reason}")
+    if not takes_a_step(model, loop):
+        raise UsageError(f"{loop.name} declines the simplest steps, so nothing would be tested")
     keywords = loop.keywords(variables) or {}
     can_call = dialect.calls.usable and dialect.results.usable
     texts, styles, nothing = contents(), st.sampled_from(Style), st.none()
     reasoning = nothing | texts if dialect.reasoning.usable else nothing
-
-    steps: Counter[bool] = Counter()
 
     class RolloutMachine(RuleBasedStateMachine):
         rollout: Rollout
@@ -76,11 +73,6 @@ def rollout_machine(
             rollout.follow(case.with_messages([*case.messages, *map(dialect.express_message, (message, *answers))]))
             outcomes = list(rollout.step(len(case.messages), style))
             event(f"{'call' if calls_of(message) else 'reply'} {'checked' if outcomes else 'declined or skipped'}")
-            steps[bool(outcomes)] += 1
-            if not steps[True] and steps[False] >= _MAX_IDLE_STEPS:
-                raise UsageError(
-                    f"{loop.name} declined each of the first {_MAX_IDLE_STEPS} steps, so nothing is tested"
-                )
             for violation in filter(None, outcomes):
                 summary = violation.fault.summary.replace("{subject}", f"a {answers[0]['role']} message")
                 raise AssertionError("\n".join([summary, *(violation.details or list)(), violation.fault.remedy]))

@@ -29,9 +29,13 @@ def lacks_cuts(model: Model) -> str | None:
 def _lacks_steps(model: Model) -> str | None:
     if (reason := lacks_cuts(model)) or model.spec.bridge:
         return reason
-    if not any(list(_played(it, loop_of(model), Style.CANONICAL, Counter())) for it in _specimens(model)):
-        return "titofuzz.bridge declines the simplest steps on this template"
-    return None
+    return (
+        None if takes_a_step(model, loop_of(model)) else "titofuzz.bridge declines the simplest steps on this template"
+    )
+
+
+def takes_a_step(model: Model, loop: Subject) -> bool:
+    return any(list(_played(trial, loop, Style.CANONICAL, Counter())) for trial in _specimens(model))
 
 
 def _specimens(model: Model) -> list[Trial]:

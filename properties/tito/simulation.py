@@ -119,6 +119,8 @@ class Rollout:
         self, fault: Fault, turn: Turn, cut: Cut | None, sides: tuple[Side, ...] = (), note: str | None = None
     ) -> Violation:
         model, loop, events = self.model, self.loop, list(self.events)
+        styles = {it.sample.style for it in events if isinstance(it, journal.Stepped)}
+        is_unusual = not styles.isdisjoint((Style.SPLIT, Style.SPACING))
         script = loop.source and journal.script(model, loop.source, self.keywords, events, cut, fault is faults.MUTATES)
         return Violation(
             replace(fault, layer=loop.layer),
@@ -127,6 +129,7 @@ class Rollout:
             script,
             sides,
             case=self.shown,
+            tier="hostile" if is_unusual and fault in (faults.RETOKENIZED, faults.SAMPLE_CHANGED) else None,
             details=lambda: [f"loop: {loop.name}", *journal.print_out(model, events), *filter(None, [note])],
         )
 

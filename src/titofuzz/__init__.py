@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from titofuzz.api import check, violations
+    from titofuzz.audit.viewing import show
     from titofuzz.data.case import Case
     from titofuzz.data.finding import Finding
     from titofuzz.data.report import Report, Result
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # Imported on first use: pytest loads this package in every project where it is installed.
 _HOMES = {
     "api": ["check", "violations"],
+    "audit.viewing": ["show"],
     "data.case": ["Case"],
     "data.finding": ["Finding"],
     "data.report": ["Report", "Result"],
@@ -61,6 +63,7 @@ __all__ = [
     "load_model",
     "register_property",
     "rollout_machine",
+    "show",
     "turn_samples",
     "violations",
 ]

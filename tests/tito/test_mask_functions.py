@@ -1,11 +1,10 @@
 """Faults that have been reported in training code, each written as a user would have written it."""
 
-import os
-
 import pytest
 
 import titofuzz
 from titofuzz.data.messages import make_tool, say
+from titofuzz.data.sequences import shared_length
 
 
 def text(tokenizer, messages, tools, prompt=False):
@@ -37,7 +36,7 @@ def by_first_difference(tokenizer, messages, tools):
     pieces, before = [], ""
     for end, message in enumerate(messages, 1):
         after = text(tokenizer, messages[:end], tools, prompt=message["role"] == "user")
-        pieces.append((encode(tokenizer, after[len(os.path.commonprefix([before, after])) :]), message["role"]))
+        pieces.append((encode(tokenizer, after[shared_length(before, after) :]), message["role"]))
         before = after
     return joined(pieces)
 

@@ -189,9 +189,8 @@ def run_machine(model, loop):
     run_state_machine_as_test(machine, settings=settings(machine.TestCase.settings, max_examples=12))
 
 
-def test_the_state_machine_does_not_pass_a_loop_that_always_declines(model_of, monkeypatch):
-    monkeypatch.setattr("titofuzz.properties.tito.machine._MAX_IDLE_STEPS", 5)
-    with pytest.raises(titofuzz.TitofuzzError, match="nothing is tested"):
+def test_the_state_machine_does_not_pass_a_loop_that_always_declines(model_of):
+    with pytest.raises(titofuzz.TitofuzzError, match="nothing would be tested"):
         run_machine(model_of("builtin:reference"), lambda *_: None)
 
 
