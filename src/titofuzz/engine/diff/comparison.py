@@ -15,7 +15,6 @@ from titofuzz.engine.diff.alignment import Hunk, hunks
 from titofuzz.engine.diff.edits import Edit, edits_between
 from titofuzz.engine.diff.pair import Pair
 from titofuzz.models.model import Model
-from titofuzz.models.tracing import trace
 
 _WROTE = "this line wrote the text"
 _MAX_REMEMBERED = 20_000
@@ -43,12 +42,14 @@ class Version:
 
     @cached_property
     def _writes(self) -> tuple[list[int], list[int]]:
-        writes = trace(self.model.renderer, self.rendered.case, self.rendered.prompt).writes
-        return list(accumulate(len(it.text) for it in writes)), [it.line for it in writes]
+        """Where each write ends, and its line. A full trace also watches every read, at four times the cost."""
+        chunks: Any = self.template.chunks(self.model.renderer.variables(self.rendered.case, self.rendered.prompt))
+        writes = [(len(text), self.template.line_of(chunks.gi_frame.f_lineno)) for text in chunks]
+        return list(accumulate(size for size, _ in writes)), [*(line for _, line in writes), len(self.template.lines)]
 
     def line_at(self, offset: int) -> int:
         ends, lines = self._writes
-        return lines[min(bisect_right(ends, offset), len(lines) - 1)]
+        return lines[bisect_right(ends, offset)]
 
     def blame(self, line: int | None, reason: str) -> Blame:
         name = " ".join(filter(None, (self.label, self.template.name)))
