@@ -25,6 +25,7 @@ hollow = "hollow"
 misspelt = { source = "builtin:chatml", stop_token = ["a"] }
 mistyped = { source = "builtin:chatml", uses = ["chat"] }
 sourceless = { optional = true }
+empty = ""
 good = "builtin:reference"
 """)
     done = inline(f"check {QUICK}")
@@ -37,6 +38,7 @@ good = "builtin:reference"
         "misspelt": "did you mean 'stop_tokens'?",
         "mistyped": "uses: Input should be",
         "sourceless": "source: Field required",
+        "empty": "source is empty",
     }
     for name, cause in causes.items():
         (line,) = [line for line in done.out.splitlines() if line.startswith(f"unchecked {name}")]

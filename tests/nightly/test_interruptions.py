@@ -36,3 +36,13 @@ def test_a_run_cut_short_leaves_a_partial_report(tmp_path, victim):
     assert report["partial"] and cell["status"] == "unchecked" and cell["findings"]
     assert process.returncode == 1 and not worker.is_running()
     assert (tmp_path / "b.json").read_text() == BASELINE
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_log_on_a_full_disk_leaves_a_partial_report(tmp_path):
+    words = "check builtin:plain-marks -p stop-token --examples 10 --json r.json"
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "titofuzz", *words.split()]
+        done = subprocess.run(command, cwd=tmp_path, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "titofuzz: No space left on device\n")
+    assert json.loads((tmp_path / "r.json").read_text())["partial"]

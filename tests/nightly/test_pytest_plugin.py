@@ -3,12 +3,14 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 import titofuzz
+from titofuzz.engine.shipping import pack
 from titofuzz.models.zoo import read_zoo
 from titofuzz.reports.baseline import read_baseline
 
@@ -83,6 +85,12 @@ def test_a_function_from_a_test_module_reaches_the_worker():
     report = titofuzz.check("builtin:reference", properties=["mask"], examples=10, mask=mask)
     assert report.models[0].spec.mask is mask
     assert {finding.blame.layer for _, finding in report.findings("error")} == {"your-code"}
+
+
+def test_a_function_that_cannot_be_sent_says_so():
+    lock = threading.Lock()
+    with pytest.raises(titofuzz.TitofuzzError, match=r"cannot be sent to a worker process.*lock"):
+        pack(lambda: lock)
 
 
 def everything(ids):

@@ -28,9 +28,12 @@ def run(arguments: Namespace) -> Exit:
     specs, baseline = _specs(arguments, zoo), baseline_of(arguments, zoo)
     terminal = open_terminal(arguments, inputs=[baseline, zoo.path if zoo else None])
     search = Run(shard_of(specs, arguments.shard), settings_of(arguments), baseline=baseline)
-    with suppress(KeyboardInterrupt):
-        _follow(search, terminal, arguments.verbose)
-    return conclude(_report(search, specs, arguments), terminal, arguments)
+    try:
+        with suppress(KeyboardInterrupt):
+            _follow(search, terminal, arguments.verbose)
+    finally:  # Whatever ended the run, such as a log on a full disk, what it found is kept.
+        status = conclude(_report(search, specs, arguments), terminal, arguments)
+    return status
 
 
 def _zoo(arguments: Namespace) -> Zoo | None:

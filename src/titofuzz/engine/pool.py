@@ -63,7 +63,7 @@ def default_jobs() -> int:
 
 class _Worker:
     def __init__(self, inbox: _Inbox, preload: str) -> None:
-        start = f"import sys; sys.path[:] = {sys.path!r}; from titofuzz.engine.worker import main; {preload}; main()"
+        start = f"import sys; sys.path[:] = {sys.path!r}; from titofuzz.engine.worker import main; main({preload!r})"
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", start],
             stdin=subprocess.PIPE,

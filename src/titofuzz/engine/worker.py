@@ -39,7 +39,7 @@ class Link:
         self._pipe.flush()
 
 
-def main() -> None:
+def main(preload: str) -> None:
     # The pipes move out of the way, so that a `print` or `input` in a user's function cannot reach them.
     requests, link = os.fdopen(os.dup(0), "rb"), Link(os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -47,6 +47,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, tasks), daemon=True).start()
+    # Only now, or handing over the first task would hold up the parent, and with it the other workers' findings.
+    exec(preload, {})
     while True:
         task = tasks.get()
         try:

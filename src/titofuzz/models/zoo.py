@@ -56,6 +56,8 @@ def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[
     problem = _unknown_key(entry, _ENTRY_KEYS)
     if problem and any(isinstance(value, dict) and "source" in value for value in entry.values()):
         problem = 'a name with a dot needs quotes, as in [models."name.1"]'
+    if not problem and not str(entry.get("source", "?")).strip():
+        problem = "source is empty"
     if not problem:
         try:
             return _located(_ENTRY.validate_python({**entry, "name": name}), path.parent)
