@@ -32,7 +32,11 @@ class Terminal:
 
     def finding(self, model: str, finding: Finding, replay: bool = True) -> None:
         command = replay_command(model, finding.id, self.report_path) if replay else None
-        self.console.print(diagnostic(model, finding, command, self.console.width), end="\n\n", soft_wrap=True)
+        text = diagnostic(model, finding, command, self.console.width)
+        if self.console.is_terminal:
+            self.console.print(text, end="\n\n", soft_wrap=True)
+        else:  # Laying out styles that nobody sees would be half the cost of merging a large zoo.
+            print(text.plain, end="\n\n", file=self.console.file, flush=True)
 
     def headline(self, label: str, model: str, finding: Finding) -> None:
         """A finding in one line."""

@@ -15,7 +15,7 @@ from titofuzz.models.zoo import read_zoo
 from titofuzz.reports.baseline import read_baseline
 
 ROOT = Path(__file__).parents[2]
-QUICK = ("--titofuzz-examples=10", "--titofuzz-jobs=1", "-p", "no:hypothesispytest")
+QUICK = ("--titofuzz-examples=10", "--titofuzz-jobs=1", "-p", "titofuzz", "--assert=plain")
 ZOO = '[models]\nsound = "builtin:chatml"\nfaulty = "builtin:plain-marks"\n'
 OWN_PROPERTY = """
 import titofuzz
@@ -27,6 +27,12 @@ class Limit:
 def {name}(trial):
     assert len(trial.case.messages) <= Limit.messages, "too long"
 """
+
+
+@pytest.fixture(autouse=True)
+def no_other_plugins(monkeypatch):
+    """Loading them would double the cost of each run."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
 
 
 def outcomes(result):
@@ -69,7 +75,7 @@ def test_own_properties_reach_the_workers(pytester, mode):
     pytester.makefile(".toml", zoo='plugins = ["house_rules"]\nmodels.sound = "builtin:reference"')
     pytester.makepyfile(house_rules=OWN_PROPERTY.format(name="brief"))
     pytester.mkdir("tests").joinpath("conftest.py").write_text(OWN_PROPERTY.format(name="short"))
-    result = pytester.runpytest_subprocess("-v", *QUICK, f"--import-mode={mode}", "-k", "custom")
+    result = pytester.runpytest_subprocess("-v", *QUICK, "--assert=rewrite", f"--import-mode={mode}", "-k", "custom")
     assert outcomes(result) == {"sound::short": "FAILED", "sound::brief": "FAILED"}
     result.stdout.fnmatch_lines(["*short/assertion*", "*detail too long*"])
     if mode == "prepend":
@@ -135,7 +141,7 @@ def test_xdist_keeps_a_model_on_one_worker(pytester, request):
     pytest.importorskip("xdist")
     pytester.makefile(".toml", zoo=ZOO)
     pytester.makepyfile("def test_unrelated_prefix(): pass")
-    workers = ("--dist=load", "--tx=popen", f"--tx={request.getfixturevalue('socket_gateway')}")
+    workers = ("-p", "xdist", "--dist=load", "--tx=popen", f"--tx={request.getfixturevalue('socket_gateway')}")
     result = pytester.runpytest_subprocess("-v", *QUICK, *workers, "-k", "prefix", "--titofuzz-json=r.json")
     result.assert_outcomes(passed=6, skipped=1)
     homes = defaultdict(set)
@@ -146,7 +152,6 @@ def test_xdist_keeps_a_model_on_one_worker(pytester, request):
 
 
 def test_bare_pytest_here_is_green_and_shows_the_known_faults(pytester, monkeypatch):
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     for name in ("conftest.py", "zoo.toml", "titofuzz-baseline.json"):
         (pytester.path / name).write_bytes((ROOT / name).read_bytes())
     pytester.makepyfile("def test_not_in_the_zoo_plain_marks(): assert False")

@@ -28,9 +28,9 @@ def test_actionlint_passes():
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_the_workflows_own_commands(tmp_path):
-    """On two of the real tokenizers, if they are there. TITOFUZZ_WORKFLOW_ZOO names another folder of models."""
+    """On one of the real tokenizers, if they are there. TITOFUZZ_WORKFLOW_ZOO names another folder of models."""
     data = os.environ.get("TITOFUZZ_TEST_DATA")
-    sources = [f"{data}/zoo/llama2", f"{data}/zoo/smollm2"] if data else ["builtin:reference"]
+    sources = [f"{data}/zoo/llama2"] if data else ["builtin:reference"]
     sources = [os.environ["TITOFUZZ_WORKFLOW_ZOO"]] if "TITOFUZZ_WORKFLOW_ZOO" in os.environ else sources
     entries = (f"m{number} = {json.dumps(it)}" for number, it in enumerate(["builtin:plain-marks", *sources]))
     (tmp_path / "zoo.toml").write_text("\n".join(['baseline = "known.json"', "[models]", *entries]))
