@@ -8,7 +8,6 @@ from typing import Any
 from huggingface_hub import HfApi, constants, snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
-    HfHubHTTPError,
     HFValidationError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
@@ -69,9 +68,9 @@ def _why(error: Exception) -> str:
     if constants.HF_HUB_OFFLINE:
         return "no such file or folder, and the hub cache lacks it while HF_HUB_OFFLINE is set"
     cause: BaseException | None = error
-    while cause and not isinstance(cause, HfHubHTTPError):
+    while cause and getattr(cause, "response", None) is None:
         cause = cause.__cause__
-    response = cause.response if isinstance(cause, HfHubHTTPError) else None
+    response = getattr(cause, "response", None)
     if response is None:
         return f"the hub could not be reached ({type(error).__name__})"
     advice = {401: f"; {_LOG_IN}", 403: f"; if it is gated, {_LOG_IN}", 429: " (too many requests); try again later"}
