@@ -12,12 +12,14 @@ from titofuzz.audit.dataset.shapes import conversations_in
 from titofuzz.audit.files.rows import Row
 from titofuzz.audit.logs.episodes import Sample, episodes_in
 from titofuzz.data.case import Case
+from titofuzz.data.sequences import shared_length
 from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
 from titofuzz.models.markers import reads_as_ending
 from titofuzz.models.model import Model
 from titofuzz.properties import Trial
 from titofuzz.properties.mask.reference import reference_mask
+from titofuzz.properties.turn import Turn
 from titofuzz.remedies.errors import RemedyError
 from titofuzz.remedies.live import model_for
 from titofuzz.remedies.masking import assistant_mask
@@ -25,6 +27,7 @@ from titofuzz.reports.token_view import Passage, Token, TokenSequence, TokenView
 
 _MASK_SECONDS = 300.0
 """A mask takes a render of every prefix, which for the longest rows is far more than one render's time."""
+_MAX_TURNS = 30
 _TEMPLATE = (-1, "template")
 
 
@@ -89,14 +92,24 @@ def _rendered(trial: Trial) -> TokenSequence:
         mask += [0] * (len(ids) - len(mask))
     except RemedyError as error:
         remark = f"? marks tokens with no verdict: {error}"
-        if trial.turns and trial.turns[-1].closed is trial.whole:
-            mask = reference_mask(trial.turns)
+        mask = _partial_mask(trial)
     mask += [None] * (len(ids) - len(mask))
     passages = []
     for role, start, end in _messages(trial, ids, mask):
         bits = [bit if role == "assistant" else bit or 0 for bit in mask[start:end]]
         passages.append(Passage(role, [_token(model, *it) for it in zip(ids[start:end], bits, strict=True)]))
     return TokenSequence(passages, remark)
+
+
+def _partial_mask(trial: Trial) -> list[int | None]:
+    """From the latest turns only, since each keeps two renders of the whole conversation in memory."""
+    replies = [at for at, message in enumerate(trial.case.messages) if at and message["role"] == "assistant"]
+    untyped: Any = trial
+    turns = [Turn(untyped, at, at + 1) for at in replies[-_MAX_TURNS:]]
+    turns = [turn for turn in turns if turn.prompt.ok and turn.closed.ok and not turn.spells_a_stop()]
+    if not turns:
+        return []
+    return reference_mask(turns)[: shared_length(turns[-1].closed.ids, trial.whole.ids)]
 
 
 def _without_prompt(trial: Trial) -> Case:
