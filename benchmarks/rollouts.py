@@ -25,7 +25,8 @@ def plain_rounds(model, sketches):
                 ids = turn.prompt.ids + sample(turn, Style.CANONICAL, turn.next_header).ids
                 case = turn.closed.case
                 result = titofuzz.bridge(model.tokenizer, case.messages, ids, turn.following, case.tools, **case.kwargs)
-                counts.update(plain_tool_rounds=1, plain_tool_rounds_declined=int(result is None))
+                kind = "plain_parallel_rounds" if len(turn.message["tool_calls"]) > 1 else "plain_single_call_rounds"
+                counts.update({kind: 1, f"{kind}_declined": int(result is None)})
     return dict(counts)
 
 

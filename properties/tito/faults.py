@@ -44,6 +44,12 @@ WRONG_BRIDGE = _fault("wrong-bridge", "the ids that the loop appends for {subjec
 NO_BRIDGE = _fault(
     "no-bridge", "the loop appends {subject}, although the template then moves text across the turn's end", _FORK
 )
+MISCREDITED = _fault(
+    "result-miscredited",
+    "the loop labels a tool result with the name of another call, as the template does",
+    "Decline a round of parallel calls on this template, as titofuzz.bridge does, or write each result's own name.",
+    True,
+)
 WRONG_FORK = _fault("wrong-fork", "the loop starts a new sample from a prompt that is not the template's", _FORK)
 RAISED = _fault("loop-raised", "the loop raises on {subject} that the template renders", _CONTRACT)
 WRONG_TYPE = _fault("loop-result", "the loop returns something other than a list of ids", _CONTRACT, True)
@@ -51,7 +57,7 @@ MUTATES = _fault("loop-mutates", "the loop changes an argument that its caller s
 
 LOOP_FAULTS = [
     *(RETOKENIZED, SAMPLE_CHANGED, CONTEXT_CHANGED, UNCLOSED, WHITESPACE_LOST, STOP_DOUBLED, BRIDGE_SPACING),
-    *(WRONG_BRIDGE, NO_BRIDGE, WRONG_FORK, RAISED, WRONG_TYPE, MUTATES),
+    *(WRONG_BRIDGE, NO_BRIDGE, MISCREDITED, WRONG_FORK, RAISED, WRONG_TYPE, MUTATES),
 ]
 
 

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from titofuzz.data.case import Message
 from titofuzz.models.model import Model
+from titofuzz.properties.tito.faults import MISCREDITED, MUTATES
 from titofuzz.properties.tito.oracle import Cut
 from titofuzz.properties.tito.policy import Sample, Style
+from titofuzz.properties.violation import Fault
 
 _TOKENS_SHOWN = 14
 _STYLES = {
@@ -92,14 +94,17 @@ _CLOSED = """    closed = next((at + 1 for at, id in enumerate(added) if id in {
 """
 _BRIDGE = """    expected = {bridge}  # what the template writes after the turn's terminator
     assert added == expected, (tokenizer.decode(added), tokenizer.decode(expected))"""
+_MISCREDITED = """    mislabelled = {bridge}  # what the template writes, with one call's name on another's result
+    assert added != mislabelled, tokenizer.decode(added)"""
 _NO_BRIDGE = '    assert not added, "the template moves text across the end of this turn, so appending is wrong"'
 
 
 def script(
-    model: Model, source: str, keywords: dict[str, Any], events: Sequence[Event], cut: Cut | None, mutates: bool
+    model: Model, source: str, keywords: dict[str, Any], events: Sequence[Event], cut: Cut | None, fault: Fault
 ) -> str:
     """Takes the same steps, and asserts all that the last one should meet."""
-    lines = [source + _STEP.format(keywords=f", **{keywords!r}" * bool(keywords), unchanged=_UNCHANGED * mutates)]
+    unchanged = _UNCHANGED if fault is MUTATES else ""
+    lines = [source + _STEP.format(keywords=f", **{keywords!r}" * bool(keywords), unchanged=unchanged)]
     for event in events:
         if isinstance(event, Started):
             lines.append(f"so_far = ids(messages[:{event.end}], add_generation_prompt=True)")
@@ -115,4 +120,5 @@ def script(
     if cut and last.sample.is_cut_off:
         closers = sorted({cut.terminator, *model.stop_ids})
         verdict += _CLOSED.format(closers=closers, most=f"len(added) - {len(cut.bridge)}")
-    return "\n".join([*lines, verdict + (_BRIDGE.format(bridge=cut.bridge) if cut else _NO_BRIDGE)])
+    ending = (_MISCREDITED if fault is MISCREDITED else _BRIDGE).format(bridge=cut.bridge) if cut else _NO_BRIDGE
+    return "\n".join([*lines, verdict + ending])

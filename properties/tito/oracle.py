@@ -43,6 +43,27 @@ def answers_fit(turn: Turn) -> bool:
     return all(it["name"] in called for it in turn.following if it["role"] == "tool" and "name" in it)
 
 
+def miscredits(turn: Turn) -> bool:
+    """Whether the template labels results with the name of a call, and some result with another call's."""
+    model, calls = turn.model, calls_of(turn.message)
+    if len({call["function"]["name"] for call in calls}) < 2:
+        return False
+    if "miscredits" not in model.memo:
+        model.memo["miscredits"] = any(len(_names_after(it)) == 1 for it in specimen(model, "u2").turns)
+    if not model.memo["miscredits"]:
+        return False
+    results = zip(calls, (it for it in turn.following if it["role"] == "tool"), strict=False)
+    return not _names_after(turn).issuperset(result.get("name", call["function"]["name"]) for call, result in results)
+
+
+def _names_after(turn: Turn) -> set[str]:
+    """The names of the turn's calls that the template writes again with the results."""
+    tagged = turn.trial.tagged
+    closed, after = (turn.model.render(tagged.rendered.case.upto(end)).text for end in (turn.index + 1, turn.end))
+    own = (it for it in tagged.tags if it[0].field == "name" and it[0].path[:2] == ("messages", turn.index))
+    return {slot.value for slot, tag in own if after.count(tag) > closed.count(tag)}
+
+
 def _stops_early(turn: Turn) -> bool:
     """Generation would end before the turn does, so no sample of it exists. `stop-token` reports that."""
     model, ids = turn.model, turn.closed.ids

@@ -9,7 +9,7 @@ from titofuzz.data.sequences import shared_length
 from titofuzz.loops.fork import Fork
 from titofuzz.loops.subjects import Subject
 from titofuzz.properties.tito import faults, journal
-from titofuzz.properties.tito.oracle import Cut, NoCut, answers_fit, true_bridge
+from titofuzz.properties.tito.oracle import Cut, NoCut, answers_fit, miscredits, true_bridge
 from titofuzz.properties.tito.policy import Sample, Style, sample
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn
@@ -76,7 +76,7 @@ class Rollout:
     def _append(self, turn: Turn, sampled: Sample, is_altered: bool, cut: Cut | None) -> Outcomes:
         case = turn.closed.case
         data = {"messages": case.messages, "ids": self.ids, "new_messages": turn.following, "tools": case.tools}
-        result, error, changed = self.loop.call(data, self.keywords)
+        result, error, changed, line = self.loop.call(data, self.keywords)
         is_ids = not error and (self.loop.is_ours or result is None or self._is_ids(result))
         kind = "declined" if result is None else "forked" if isinstance(result, Fork) else "appended"
         outcome = f"raises {error}" if error else _outcome(kind if is_ids else "", result)
@@ -85,9 +85,9 @@ class Rollout:
         if changed:
             yield self._violation(faults.MUTATES, turn, cut, note=f"it changed `{changed}`")
         if not is_ids:
-            yield self._violation(faults.RAISED if error else faults.WRONG_TYPE, turn, cut)
+            yield replace(self._violation(faults.RAISED if error else faults.WRONG_TYPE, turn, cut), line=line)
         elif result is not None:
-            yield self._judge(turn, sampled, cut, result)
+            yield from self._judge(turn, sampled, cut, result)
             self.mask = [] if kind == "forked" else self.mask
             self.ids, self.mask, self._covers = list(result), self.mask + [0] * (len(result) - len(self.mask)), turn.end
 
@@ -96,21 +96,26 @@ class Rollout:
             return False
         return not any(self.model.token_text(id).startswith("<unknown id") for id in set(result).difference(self.ids))
 
-    def _judge(self, turn: Turn, sampled: Sample, cut: Cut | None, result: list[int]) -> Violation | None:
+    def _judge(self, turn: Turn, sampled: Sample, cut: Cut | None, result: list[int]) -> Outcomes:
         if isinstance(result, Fork):
-            expected = turn.next_prompt.ids
-            fault = None if result == expected else faults.WRONG_FORK
+            is_right = result == turn.next_prompt.ids
+            yield HELD if is_right else self._differs(faults.WRONG_FORK, turn, cut, result, turn.next_prompt.ids)
+            return
+        expected = [*self.ids, *[cut.terminator] * sampled.is_cut_off, *cut.bridge] if cut else self.ids
+        if fault := faults.history_fault(self.model, self.ids, self.mask, result):
+            yield self._differs(fault, turn, cut, result, expected)
+        elif cut is None:
+            sides = Side("loop", result), Side("template", turn.next_prompt.ids)
+            yield self._violation(faults.NO_BRIDGE, turn, cut, sides)
         else:
-            expected = [*self.ids, *[cut.terminator] * sampled.is_cut_off, *cut.bridge] if cut else self.ids
-            fault = faults.history_fault(self.model, self.ids, self.mask, result)
-            added = result[len(self.ids) :]
-            fault = fault or (
-                faults.bridge_fault(self.model, added, cut, sampled.is_cut_off) if cut else faults.NO_BRIDGE
-            )
-        if fault is None:
-            return HELD
-        if fault is faults.NO_BRIDGE:
-            return self._violation(fault, turn, cut, (Side("loop", result), Side("template", turn.next_prompt.ids)))
+            fault = faults.bridge_fault(self.model, result[len(self.ids) :], cut, sampled.is_cut_off)
+            if not miscredits(turn):
+                yield self._differs(fault, turn, cut, result, expected) if fault else HELD
+            elif fault is None:  # The template is wrong here, so only a loop that agrees with it is known to be.
+                note = f"it appends {self.model.decode(cut.bridge)!r}"
+                yield self._violation(faults.MISCREDITED, turn, cut, note=note)
+
+    def _differs(self, fault: Fault, turn: Turn, cut: Cut | None, result: list[int], expected: list[int]) -> Violation:
         mask = None if isinstance(result, Fork) else self.mask + [0] * (len(expected) - len(self.mask))
         note = journal.first_wrong_id(self.model, shared_length(result, expected), result, expected)
         return self._violation(fault, turn, cut, (Side("loop", result), Side("should be", expected, None, mask)), note)
@@ -121,7 +126,7 @@ class Rollout:
         model, loop, events = self.model, self.loop, list(self.events)
         styles = {it.sample.style for it in events if isinstance(it, journal.Stepped)}
         is_unusual = not styles.isdisjoint((Style.SPLIT, Style.SPACING))
-        script = loop.source and journal.script(model, loop.source, self.keywords, events, cut, fault is faults.MUTATES)
+        script = loop.source and journal.script(model, loop.source, self.keywords, events, cut, fault)
         return Violation(
             replace(fault, layer=loop.layer),
             None if fault.once else turn.following[0]["role"],

@@ -94,6 +94,12 @@ def test_a_stop_token_typed_by_the_user_does_not_end_the_turn_before_it(model_of
     assert titofuzz.violations("rollout", model_of("trl/gptoss", bridge="reencode"), titofuzz.Case(messages))
 
 
+def test_copying_a_templates_wrong_label_is_found(cell):
+    finding = kinds(cell("rollout", "trl/gptoss", bridge="dummy-delta"))["result-miscredited"]
+    assert finding.details[-1].count("functions.f to=assistant") == 2
+    assert "result-miscredited" not in kinds(cell("rollout", "trl/gemma4_v10", bridge="dummy-delta"))
+
+
 def test_appending_where_text_moves_is_found(cell):
     result = cell("rollout", "trl/mistral_7b_v0_3", bridge="dummy-delta")
     assert "no-bridge" in kinds(result)
@@ -111,6 +117,14 @@ def test_the_environment_rewrites_the_history():
     model = titofuzz.load_model(titofuzz.ModelSpec("m", "builtin:chatml", bridge=watches))
     assert not titofuzz.violations("rollout", model, case)
     assert starts == {"user 0", "user 1"}
+
+
+def test_a_function_may_count_on_call_ids(cell):
+    def reads_ids(tokenizer, messages, ids, new_messages, tools):
+        assert all(it["tool_call_id"] and it["name"] for it in new_messages if it["role"] == "tool")
+        return sound(tokenizer, messages, ids, new_messages, tools)
+
+    assert cell("rollout", "builtin:chatml", bridge=reads_ids).status == "holds"
 
 
 def test_declines_are_counted_and_are_no_pass(cell):
@@ -226,7 +240,7 @@ def test_tool_delta_finds_a_suffix_that_depends_on_the_history(cell, builtin_tem
 @pytest.mark.parametrize(
     ("library", "loop", "name", "kind", "calls"),
     [
-        ("trl", "trl", "gpt-oss", "wrong-bridge", 2),
+        ("trl", "trl", "gpt-oss", "result-miscredited", 2),
         ("trl", "trl", "qwen2.5", None, 0),
         ("miles_tito_tokenizers", "miles", "qwen3", "turn-left-open", 0),
         ("renderers", "renderers", "qwen3", None, 0),

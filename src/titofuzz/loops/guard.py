@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from titofuzz.data.messages import calls_of
 from titofuzz.errors import TitofuzzError, first_line
 
 CALL_SECONDS = 8.0
@@ -21,6 +22,8 @@ class Called(NamedTuple):
     error: str | None = None
     changed: str | None = None
     """The argument that the function changed."""
+    line: int | None = None
+    """Where it raised. Shrinking keeps that the same, so that one error does not turn into another."""
 
 
 class _TimeIsUp(BaseException):
@@ -42,7 +45,8 @@ def time_limit(seconds: float, what: str) -> Iterator[None]:
     try:
         yield
     except _TimeIsUp as error:
-        raise TitofuzzError(f"{what} did not finish in {seconds:g} s; it was stopped at {_place(error)}") from None
+        file, line = _place(error)
+        raise TitofuzzError(f"{what} did not finish in {seconds:g} s; it was stopped at {file}:{line}") from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
@@ -57,14 +61,25 @@ def call(name: str, function: Callable[..., Any], tokenizer: Any, data: dict[str
         try:
             value = function(tokenizer, *given.values(), **options)
         except (Exception, SystemExit) as error:
-            return Called(error, f"{type(error).__name__} at {_place(error)}: {first_line(error)}")
+            if isinstance(error, KeyError) and any(_is_left_out(key, data) for key in error.args):
+                return Called()
+            file, line = _place(error)
+            return Called(error, f"{type(error).__name__} at {file}:{line}: {first_line(error)}", line=line)
     return Called(value, changed=next((key for key in data if given[key] != data[key]), None))
 
 
-def _place(error: BaseException) -> str:
+def _is_left_out(key: object, data: dict[str, Any]) -> bool:
+    """Cases leave out the fields that a template does not read. A function may count on its own data having them."""
+    messages = [*data["messages"], *data.get("new_messages", ())]
+    if key in ("id", "type"):
+        return any(key not in call for message in messages for call in calls_of(message))
+    return key in ("tool_call_id", "name") and any(it["role"] == "tool" and key not in it for it in messages)
+
+
+def _place(error: BaseException) -> tuple[str, int]:
     """The last line that ran in the file of the function that was called."""
     frames = [it for it in traceback.extract_tb(error.__traceback__) if it.filename != __file__]
     if not frames:
-        return "its start"
+        return "its start", 0
     frame = next(it for it in reversed(frames) if it.filename == frames[0].filename)
-    return f"{Path(frame.filename).name}:{frame.lineno}"
+    return Path(frame.filename).name, frame.lineno or 0

@@ -45,7 +45,10 @@ def bridge(
         text = render(model, case.with_messages([*case.messages[:-1], marked, *answers]), True).text
         if MARK in text:
             seam = seam_between(model, case, roles)
-            suffix = seam and _suffix(model, text, seam, model.token_text(so_far[-1]))
+            names = {call.get("function", call).get("name") for call in calls_of(marked)}
+            if seam is None or (seam.has_one_name and len(names) > 1):
+                return None
+            suffix = _suffix(model, text, seam, model.token_text(so_far[-1]))
             return None if suffix is None else [*so_far, *suffix]
     return None
 

@@ -32,6 +32,8 @@ class Seam(NamedTuple):
     """The terminator is the answer's header, so it is right for that kind of answer alone."""
     stand_ins: frozenset[str]
     """Stop tokens that the template also ends turns with, and that the terminator need not follow."""
+    has_one_name: bool
+    """The results of parallel calls are all labelled with one call's name."""
 
 
 def seam_between(model: Model, case: Case, answers: tuple[str, ...]) -> Seam | None:
@@ -79,7 +81,8 @@ def _learn(model: Model, shape: Shape, case: Case) -> Seam | None:
         return None
     stand_ins = {token for token in model.dialect.markers if _ENDS_MESSAGE.search(token)} | {own[0] if own else ""}
     opens_answer = not reads_as_ending(closers[0]) and (own is None or own[0] != closers[0])
-    return Seam(tuple(closers), opens_answer, frozenset(stand_ins))
+    has_one_name = shape.calls > 1 and (mark.FUNCTION in rest) != (mark.OTHER_FUNCTION in rest)
+    return Seam(tuple(closers), opens_answer, frozenset(stand_ins), has_one_name and "tool" in shape.answers)
 
 
 def _specimen(shape: Shape) -> tuple[list[Message], list[Message]]:
