@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from common import checks_in, parser_for, write_figures
 from hypothesis import Phase, given, settings
+from hypothesis.database import InMemoryExampleDatabase
 from plain_suite import SETTINGS
 
 import titofuzz
@@ -27,7 +28,9 @@ def ours(search, _):
 
 
 def hypofuzz(search, deadline):
-    @settings(SETTINGS, backend="hypofuzz", max_examples=10**6, phases=[Phase.generate])
+    @settings(
+        SETTINGS, backend="hypofuzz", database=InMemoryExampleDatabase(), max_examples=10**6, phases=[Phase.generate]
+    )
     @given(cases(search.model, "hostile"))
     def test(case):
         if time.process_time() > deadline:
