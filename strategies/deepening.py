@@ -19,7 +19,7 @@ def saturated(case: Case, dialect: Dialect) -> Iterator[Case]:
     """All texts made hard at once: long and punctuated, or holding the template's keywords."""
     slots = [slot for slot in slots_of(case) if slot.is_text and slot.value and slot.field != "detail"]
     words = " ".join([word for word in dialect.keywords if word.strip()][:_MAX_KEYWORDS])
-    long = f'"q" \\ é中 <\n\n{max(lengthened("", dialect), key=len)}'
+    long = f'"q" \\ é中 <\n\n{lengthened("", dialect)[-1]}'
     if any(len(slot.value) > _ALREADY_LONG for slot in slots):
         return
     for addition in filter(None, (long, words)):

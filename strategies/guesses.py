@@ -23,11 +23,14 @@ class Guesser:
 
     def around(self, case: Case) -> Iterator[Case]:
         """Variants of a case at the places that the template read. Some are ill-formed, for its error branches."""
+        if not case.messages or not all(isinstance(message, dict) for message in case.messages):
+            return
         paths = [read.path for read in trace(self.model.renderer, case, prompt=True).reads]
         holders = dict.fromkeys(
             [*(path[:-1] for path in paths), *(("messages", at) for at in range(len(case.messages)))]
         )
-        paths += [(*holder, key) for holder in holders for key in self._tested_keys]
+        dicts = [path for path in dict.fromkeys(paths) if path[-1] == "arguments"]
+        paths += [(*holder, key) for holder in (*holders, *dicts) for key in self._tested_keys]
         paths += [("kwargs", name) for name in self.clues.variables if name not in self.model.kwargs]
         for path in dict.fromkeys([*paths, *holders]):
             holder = _holder(case, path)

@@ -4,7 +4,7 @@ The search climbs this before it draws at random, so shallow faults show first, 
 """
 
 from collections.abc import Iterator
-from itertools import count, product
+from itertools import combinations, count, islice, product
 from string import ascii_lowercase
 
 from titofuzz.data.case import Case, Message, Path
@@ -16,9 +16,10 @@ from titofuzz.strategies.twists import TWISTS, Twist
 # s system, u user, a reply, a digit that many calls with their results, c a call that awaits its result.
 _SHAPES = ("ua", "u", "uau", "uaua", "uc", "u1", "u1a", "u2", "u2a", "u11", "u1au", "uau1a", "u1au1a", "u3a", "u1111a")
 _DEEP_SHAPES = ("ua" * 4, "u1a" * 3 + "u", "u21a" * 2, "ua" * 9)
+_MAX_PAIRS = 24
 _MAX_DEPTH = 64
 _VALUES_IN_FIRST_BASE = 20
-_VALUES_PER_SITE = {"plain": 16, "wire": 8, "hostile": 4}
+_VALUES_PER_SITE = {"plain": 20, "wire": 8, "hostile": 4}
 
 
 def conversation(shape: str, *, tools: bool = False, reasoning: bool = False, preamble: bool = False) -> Case:
@@ -55,10 +56,24 @@ def ladder(dialect: Dialect) -> Iterator[Case]:
         for reasoning in (False, True):
             case = fit(conversation(shape, tools="1" in shape, reasoning=reasoning), dialect)
             yield case.put(("kwargs", name), value)
+    for ours, theirs in islice((it for it in combinations(dialect.switches, 2) if it[0][0] != it[1][0]), _MAX_PAIRS):
+        case = fit(conversation("su1a", tools=True, reasoning=True), dialect)
+        yield Case(case.messages, case.tools, dict([ours, theirs]))
+    for width in sorted({8, *(number + 1 for number in dialect.numbers if 8 <= number <= _MAX_DEPTH)})[:3]:
+        yield fit(_wide(width), dialect)
     bases = [conversation("ua"), conversation("suau"), conversation("u1a", tools=True, reasoning=True)]
     bases = [fit(base, dialect) for base in (*bases, conversation("u2", tools=needs_tools))]
     for twist in TWISTS.values():
         yield from _twisted(twist, bases, dialect)
+
+
+def _wide(width: int) -> Case:
+    """That many tools, parameters and arguments."""
+    keys = [f"x{number}" for number in range(width)]
+    schema = {key: {"type": "string", "description": "d"} for key in keys}
+    tools = [make_tool("f", "e", schema, keys), *(make_tool(f"g{number}", "e", {}, []) for number in range(1, width))]
+    arguments = ("messages", 1, "tool_calls", 0, "function", "arguments")
+    return Case(conversation("u1a").put(arguments, {key: f"v{key}" for key in keys}).messages, tools)
 
 
 def _lacking_features(dialect: Dialect) -> Iterator[Case]:

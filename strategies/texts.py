@@ -119,7 +119,8 @@ def with_keywords(text: str, dialect: Dialect) -> Sequence[str]:
 
 def lengthened(text: str, dialect: Dialect) -> Sequence[str]:
     """Just past each length that the template compares with, and past common limits."""
-    lengths = [*(number + 2 for number in dialect.numbers if 8 <= number <= 50_000), 300, 2_100]
+    mined = sorted(number + 2 for number in dialect.numbers if 8 <= number <= 200_000)
+    lengths = [*mined[-4:], 300, 2_100]
     return [(f"{text} lorem ipsum" * (length // 12 + 1))[:length] + "z" for length in lengths]
 
 

@@ -18,7 +18,7 @@ WIRE = frozenset(
     {
         *("content-form", "null-content", "argument-form", "empty-field", "empty-text", "omitted-field"),
         *("developer", "late-system", "role-order", "result-order", "result-value", "loose-schema"),
-        "no-tool-list",
+        *("no-tool-list", "speaker-name"),
     }
 )
 GUESSED = "guessed"
@@ -62,8 +62,11 @@ def traits_of(case: Case, model: Model, slots: list[Slot] | None = None) -> froz
     for slot in slots_of(case) if slots is None else slots:
         if slot.is_key:
             traits.update(_key_traits(slot.value))
-        elif slot.field == "name" and not _IDENTIFIER.fullmatch(slot.value):
-            traits.add("odd-name")
+            traits.update(["keyword"] * (slot.value in dialect.names))
+        elif slot.field == "name":
+            traits.update(
+                ["odd-name"] * (not _IDENTIFIER.fullmatch(slot.value)), ["keyword"] * (slot.value in dialect.names)
+            )
         elif slot.is_text and slot.value:
             if slot.value not in known:
                 known[slot.value] = frozenset(_text_traits(slot.value, model))
@@ -123,8 +126,10 @@ def _switch_traits(case: Case, model: Model) -> Iterator[str]:
 
 def _message_traits(message: Message, dialect: Dialect) -> Iterator[str]:
     role, content, calls = message["role"], message.get("content"), calls_of(message)
-    if role not in ROLES or not _MESSAGE_KEYS.get(role, {"role", "content"}).issuperset(message):
+    if role not in ROLES or not _MESSAGE_KEYS.get(role, {"role", "content", "name"}).issuperset(message):
         yield GUESSED
+    elif role != "tool" and "name" in message:
+        yield "speaker-name" if isinstance(message["name"], str) else GUESSED
     if role in ("system", "developer"):
         yield role
     elif role == "tool":

@@ -117,6 +117,21 @@ def _disordered_results(messages: list[Message], _: Dialect) -> Sequence[Any]:
     return list(variants())
 
 
+def _root_with_calls(case: Case) -> list[Path]:
+    return [("messages",)] if any(map(calls_of, case.messages)) else []
+
+
+def _with_function_named(messages: list[Message], dialect: Dialect) -> Sequence[Any]:
+    """The first call gets a name that the template knows, and so does its result."""
+    at = next(at for at, message in enumerate(messages) if calls_of(message))
+    is_named = [message["role"] == "tool" and "name" in message for message in messages[at + 1 : at + 2]]
+    variants = []
+    for name in dialect.names:
+        renamed = Case(messages).put(("messages", at, "tool_calls", 0, "function", "name"), name)
+        variants.append((renamed.put(("messages", at + 1, "name"), name) if any(is_named) else renamed).messages)
+    return variants
+
+
 def _repeated(messages: list[Message], _: Dialect) -> Sequence[Any]:
     """Every user says the same, which fools a template that finds a message by comparing it."""
     first = next(message for message in messages if message["role"] == "user")
@@ -137,8 +152,13 @@ def _has_content(message: Message) -> bool:
 
 TWISTS: dict[str, Twist] = {
     "switch": Twist("plain", _root("kwargs"), lambda old, it: [old | {name: value} for name, value in it.switches]),
-    "argument-value": Twist("plain", _fields("key"), lambda *_: ARGUMENT_VALUES),
-    "argument-name": Twist("plain", _fields("key", holder=True), _renamed(lambda _: PARAMETER_NAMES[5:])),
+    "argument-value": Twist(
+        "plain", _fields("key"), lambda _, it: (*ARGUMENT_VALUES, *(n for n in it.numbers if n > 9))
+    ),
+    "argument-name": Twist(
+        "plain", _fields("key", holder=True), _renamed(lambda it: (*PARAMETER_NAMES[5:], *it.names))
+    ),
+    "function-name": Twist("plain", _root_with_calls, _with_function_named),
     "schema": Twist("plain", _fields("parameter"), _schemas(PARAMETER_SCHEMAS)),
     "punctuation": Twist("plain", _texts, lambda *_: texts.PUNCTUATED),
     "keyword": Twist("plain", _texts, texts.with_keywords),
@@ -150,6 +170,7 @@ TWISTS: dict[str, Twist] = {
     "empty-text": Twist("wire", _texts, lambda *_: [""]),
     "no-tools": Twist("wire", _root("tools"), lambda *_: [[]]),
     "developer": Twist("wire", _messages(_has_role("system"), "role"), lambda *_: ["developer"]),
+    "speaker": Twist("wire", _messages(_has_role("user")), lambda message, _: [message | {"name": "sam"}]),
     "late-system": Twist("wire", _root("messages"), _inserted("system")),
     "extra-user": Twist("wire", _root("messages"), _inserted("user")),
     "extra-assistant": Twist("wire", _root("messages"), _inserted("assistant")),

@@ -150,6 +150,14 @@ def test_coverage_lists_the_branches_never_reached(template_file):
     assert [(it.line, it.outcome) for it in model.coverage().missed] == [(line_with(template, "< 0"), "true")]
 
 
+def test_a_guess_that_empties_the_conversation_is_only_rendered(search, template_file):
+    guard = "{%- if not messages -%}{{ raise_exception('empty') }}{%- endif -%}{%- if loop is defined -%}{%- endif -%}"
+    template = template_file(
+        "builtin:chatml", ("{%- if tools -%}", "{{ messages[0].role and '' }}" + guard + "{%- if tools -%}")
+    )
+    assert search(template, "renders")["renders"].status == "holds"
+
+
 def test_a_timed_search_goes_on_until_its_time_is_up():
     def cases(**settings):
         search = Search(titofuzz.load_model("builtin:chatml"), select_properties(["renders"]), Settings(**settings))

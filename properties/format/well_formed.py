@@ -34,6 +34,7 @@ REORDERED = Fault(
 UNBALANCED = Fault(
     "unbalanced", "a tag in a tool call is opened and not closed, or the reverse", "Write both, once each."
 )
+REPEATED = Fault("repeated", "{subject} is written more than once", "Write it once.")
 MISCREDITED = Fault(
     "miscredited",
     "a tool result is labelled with another call's name or id",
@@ -45,7 +46,7 @@ MISCREDITED = Fault(
     "well-formed",
     family="format",
     inapplicable=lacks_text,
-    faults=[PYTHON_REPR, TWICE, UNESCAPED, REORDERED, MISCREDITED, TOOLS_AS_REPR, UNBALANCED],
+    faults=[PYTHON_REPR, TWICE, UNESCAPED, REORDERED, REPEATED, MISCREDITED, TOOLS_AS_REPR, UNBALANCED],
 )
 def well_formed(trial: Trial) -> Outcomes:
     """No Python repr, doubly encoded or unescaped value, reordered text, or result credited to another call."""
@@ -54,6 +55,7 @@ def well_formed(trial: Trial) -> Outcomes:
     yield from _foreign_notation(trial)
     yield from _unescaped(trial)
     yield from _reordered(trial)
+    yield from _repeated(trial)
     yield from _miscredited(trial)
     yield from _unbalanced(trial)
 
@@ -143,6 +145,14 @@ def _reordered(trial: Trial) -> Outcomes:
                 )
     if places:
         yield HELD
+
+
+def _repeated(trial: Trial) -> Outcomes:
+    """A template that asks for a verdict on the conversation may well quote from it."""
+    tagged = trial.tagged
+    for slot, tag in tagged.tags if tagged.repeats and not trial.dialect.has_epilogue else ():
+        if slot.field in ("content", "reasoning", "argument") and tagged.rendered.text.count(tag) > 1:
+            yield _tagged_violation(trial, REPEATED, slot, f"rendered.count({tag!r}) <= 1", tag)
 
 
 def _miscredited(trial: Trial) -> Outcomes:

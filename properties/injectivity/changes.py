@@ -79,7 +79,8 @@ def structure_changes(case: Case, index: int) -> Iterator[Change]:
         yield Change("order", case.put(("messages", index, "tool_calls"), [*swapped, *calls[2:]]))
     is_last_result = message["role"] == "tool" and (index + 1 == len(messages) or messages[index + 1]["role"] != "tool")
     if message.get("content") and (is_last_result or (message["role"] in ("assistant", "system") and not calls)):
-        yield Change("role", case.put(("messages", index), {"role": "user", "content": message["content"]}))
+        for role in ("user", "assistant") if message["role"] == "tool" else ("user",):
+            yield Change("role", case.put(("messages", index), {"role": role, "content": message["content"]}))
 
 
 def _other_text(case: Case, slot: Slot) -> str:

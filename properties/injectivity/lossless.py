@@ -21,7 +21,7 @@ from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 _RENDER_OR_REFUSE = "Render it, or refuse the input with `raise_exception`."
 VANISHES = Fault("vanishes", "{subject} never reaches the ids", _RENDER_OR_REFUSE)
 PART_LOST = Fault("part-lost", "part of {subject} never reaches the ids", "Render the whole text, or refuse it.")
-ROLE = Fault("role-lost", "{subject} gives the same ids as the user's", "Write a distinct mark for each role.")
+ROLE = Fault("role-lost", "{subject} gives the same ids under another role", "Write a distinct mark for each role.")
 ORDER = Fault("order-lost", "two calls give the same ids in either order", "Render calls in the order given.")
 NO_ROOM = Fault(
     "no-room-for-text",
@@ -132,6 +132,9 @@ def _changes(trial: Trial, slot: Slot) -> Iterator[Change]:
     yield from typed_changes(trial.case, slot)
     if slot.is_text and slot.value and slot.field != "detail":
         changes = list(text_changes(trial.case, slot, trial.whole.text))
+        # Another text may show where this one does not. Whitespace or markup alone may rightly leave nothing.
+        if any(map(str.isalnum, slot.value)) and "marker-text" not in trial.traits:
+            changes.insert(0, Change("value", slot.set(trial.case, "")))
         yield from changes if _looks_altered(slot, trial.whole.text) else trial.some(changes)
 
 
@@ -223,6 +226,8 @@ def _classify_structure(trial: Trial, index: int, change: Change) -> Fault | Non
         return None
     if change.what == "order":
         return ORDER
+    if change.twin.messages[index]["role"] == "assistant":
+        return ROLE
     return {"system": SYSTEM_AS_USER, "tool": RESULT_AS_USER}.get(message["role"], ROLE)
 
 

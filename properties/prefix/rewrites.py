@@ -109,7 +109,7 @@ def _parts_at_last_user(turn: Turn, judge: Judge, anywhere_in_it: bool) -> bool:
         for at, tag in shown
         if (at, anywhere_in_it) != (asked, True)
     )
-    return in_history and in_place and (anywhere_in_it or has_words)
+    return in_history and in_place and asked in dict(shown) and (anywhere_in_it or has_words)
 
 
 def _judge_again(trial: Trial, turn: Turn, judge: Judge, shift: int = 0) -> Rewrite | None:

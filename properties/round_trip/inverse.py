@@ -11,6 +11,9 @@ from titofuzz.models.model import Model
 from titofuzz.models.renderer import Rendered
 
 _MARK = re.compile(r"zq(\d+)qz")
+_NUMBER = re.compile(r"\d+")
+SHORT = 5
+"""Messages enough to have a first, an old and a latest turn."""
 _EDGE = ""
 """Stands for the role before the first message and after the last."""
 
@@ -67,3 +70,22 @@ def inverse_for(model: Model, roles: tuple[str, ...], kwargs: dict[str, Any]) ->
         model.memo[key] = Inverse(examples) if own and not folded else None
     inverse: Inverse | None = model.memo[key]
     return inverse
+
+
+def stray_delimiter(model: Model, roles: tuple[str, ...], own: list[str], kwargs: dict[str, Any]) -> int | None:
+    """The first message after which a long conversation has a delimiter that no short one has between those roles.
+
+    Numbers do not count, so that a template may number its rounds.
+    """
+    lead = roles[: roles[0] == "system"]
+    key = ("short delimiters", lead, repr(kwargs))
+    if key not in model.memo:
+        shapes = [(*lead, *(("user", "assistant") * SHORT)[:size]) for size in range(1, SHORT + 1)]
+        learned = [(shape, delimiters_of(model, shape, kwargs) or []) for shape in shapes]
+        model.memo[key] = {
+            (role, _NUMBER.sub("0", it))
+            for shape, found in learned
+            for role, it in zip(shape, found[1:-1], strict=False)
+        }
+    between = enumerate(zip(roles, own[1:-1], strict=False))
+    return next((at for at, (role, it) in between if (role, _NUMBER.sub("0", it)) not in model.memo[key]), None)

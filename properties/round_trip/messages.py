@@ -7,7 +7,14 @@ from titofuzz.data.messages import arguments_of, calls_of, text_of
 from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.round_trip.alterations import ALTERATIONS, CHANGED, alteration
-from titofuzz.properties.round_trip.inverse import Inverse, delimiters_of, inverse_for, render_texts
+from titofuzz.properties.round_trip.inverse import (
+    SHORT,
+    Inverse,
+    delimiters_of,
+    inverse_for,
+    render_texts,
+    stray_delimiter,
+)
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
@@ -20,6 +27,11 @@ SPLIT = Fault(
     "a text that holds the template's separator is read back as several messages",
     "Build ids with titofuzz.encode if the separator has control tokens; otherwise escape it.",
     once=True,
+)
+STRAY = Fault(
+    "stray-delimiter",
+    "deep in a conversation, {subject} is followed by other marks than usual",
+    "Close and open every turn alike.",
 )
 MISPARSED = Fault(
     "call-misparsed",
@@ -35,7 +47,10 @@ def _no_texts(model: Model) -> str | None:
 
 
 @register_property(
-    "message-roundtrip", family="round-trip", inapplicable=_no_texts, faults=[UNMARKED, SPLIT, MISPARSED, *ALTERATIONS]
+    "message-roundtrip",
+    family="round-trip",
+    inapplicable=_no_texts,
+    faults=[UNMARKED, SPLIT, STRAY, MISPARSED, *ALTERATIONS],
 )
 def message_roundtrip(trial: Trial) -> Outcomes:
     """Roles and texts can be recovered from the ids alone, by delimiters learned from marked renders.
@@ -67,6 +82,19 @@ def _texts_come_back(trial: Trial) -> Outcomes:
         inverse = inverse_for(model, tuple(role for role, _ in sent), kwargs)
     if inverse is None or not (rendered := render_texts(model, sent, kwargs)).ok:
         return
+    how = ", add_generation_prompt=True" * rendered.prompt
+    roles = tuple(role for role, _ in sent)
+    if len(sent) > SHORT and (stray := stray_delimiter(model, roles, inverse.own, kwargs)) is not None:
+        script = _LEARN.format(texts=[], how=how) + _USUAL.format(at=stray + 1, most=SHORT + (roles[0] == "system"))
+        yield Violation(
+            STRAY,
+            roles[stray],
+            "message",
+            script,
+            [side("ids", rendered)],
+            case=rendered.case,
+            path=("messages", stray, "content"),
+        )
     decoded = model.decode(rendered.ids)
     back = inverse.read(decoded)
     if back == sent and all(inverse.own[1:-1]):
@@ -75,7 +103,7 @@ def _texts_come_back(trial: Trial) -> Outcomes:
     fault, at, assertion = _why_not(model, inverse, sent, decoded, kwargs)
     if fault is None:
         return
-    learn = _LEARN.format(texts=[text for _, text in sent], how=", add_generation_prompt=True" * rendered.prompt)
+    learn = _LEARN.format(texts=[text for _, text in sent], how=how)
     role, field = (None, None) if fault.once else (sent[at][0], "content")
     yield Violation(
         fault,
@@ -129,6 +157,11 @@ for number, message in enumerate(marked):
 delimiters = re.split(r"zq\\d+qz", tokenizer.decode(ids(marked{how}), clean_up_tokenization_spaces=False))
 decoded = tokenizer.decode(ids(messages{how}), clean_up_tokenization_spaces=False)
 """
+_USUAL = """starts = [marked[:end] for end in range(2, {most} + 1)]
+short = [ids(start, add_generation_prompt=start[-1]["role"] != "assistant") for start in starts]
+short = [tokenizer.decode(each, clean_up_tokenization_spaces=False) for each in short]
+usual = {{re.sub(r"\\d+", "0", each) for decoded in short for each in re.split(r"zq\\d+qz", decoded)[1:-1]}}
+assert re.sub(r"\\d+", "0", delimiters[{at}]) in usual, (delimiters[{at}], usual)"""
 _SAME_TEXT = """expected = "".join(delimiter + text for delimiter, text in zip(delimiters, [*texts, ""]))
 assert decoded == expected, (expected, decoded)"""
 

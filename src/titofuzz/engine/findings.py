@@ -18,6 +18,8 @@ from titofuzz.reports.script import script_body, script_for_own_property
 from titofuzz.strategies.traits import UNSUPPORTED, UNUSUAL, tier_of, traits_of
 
 _CHARS_BEFORE, _CHARS_AFTER = 90, 50
+_PADDING = {"system", "multi-turn", "calls", "results", "parallel-calls", "several-rounds", "repeated-text"}
+"""In a conversation that has to be long, these only make up the length."""
 _IMPLIED = {"calls": {"parallel-calls", "several-rounds", "text-beside-call", "results", "arguments"}}
 _SUBJECTS = {
     ("assistant", "reply"): "a reply",
@@ -71,7 +73,9 @@ def is_once(violation: Violation) -> bool:
 
 def trigger_of(traits: frozenset[str]) -> frozenset[str]:
     """The traits that tell one cause from another. Beside a wire or hostile one, the plain ones are incidental."""
-    return traits & UNUSUAL if traits & UNUSUAL - {UNSUPPORTED} else traits
+    if traits & UNUSUAL - {UNSUPPORTED}:
+        return traits & UNUSUAL
+    return traits - _PADDING if "deep" in traits else traits
 
 
 def finding_id(property: Property, trial: Trial, violation: Violation) -> str:

@@ -12,7 +12,7 @@ from titofuzz.strategies.traits import UNUSUAL, traits_of
 
 def reduce(case: Case, model: Model, still_fails: Callable[[Case], bool]) -> Case:
     """The conversation stays valid, and never gains a trait of a wilder tier than it had."""
-    tried = {case.key()}
+    tried = {hash(case.key())}
     unusual = traits_of(case, model) & UNUSUAL
     improved = True
     while improved:
@@ -22,7 +22,7 @@ def reduce(case: Case, model: Model, still_fails: Callable[[Case], bool]) -> Cas
             position = 0
             while True:
                 for candidate in islice(candidates(case, model.dialect), position, None):
-                    key = candidate.key()
+                    key = hash(candidate.key())
                     if key not in tried:
                         tried.add(key)
                         traits = traits_of(candidate, model) & UNUSUAL if is_valid(candidate) else None

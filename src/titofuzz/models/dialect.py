@@ -73,6 +73,8 @@ class Dialect:
     """The markers and words that frame reasoning."""
     keywords: tuple[str, ...] = ()
     """Ordinary text that the template looks for."""
+    names: tuple[str, ...] = ()
+    """Function and argument names that it may treat specially."""
     numbers: tuple[int, ...] = ()
 
     @property

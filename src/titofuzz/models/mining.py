@@ -32,7 +32,7 @@ class Clues:
     replaced: list[str] = field(default_factory=list)
     """The needles that it replaces."""
     numbers: list[int] = field(default_factory=list)
-    """Whole numbers that it compares with, or cuts at."""
+    """Its whole numbers, which may be counts or lengths."""
     keys: list[str] = field(default_factory=list)
     """Keys and attributes that it reads, and words that it looks for in what may be a dict."""
     structure_keys: list[str] = field(default_factory=list)
@@ -51,6 +51,7 @@ def mine(tree: nodes.Template) -> Clues:
     clues = Clues()
     compared: dict[str, list[Any]] = defaultdict(list)
     aliases: list[tuple[str, str]] = []
+    assigned: dict[str, list[Any]] = defaultdict(list)
     for node in _walk(tree):
         if (key := _key_read(node)) is not None:
             clues.keys.append(key)
@@ -71,10 +72,15 @@ def mine(tree: nodes.Template) -> Clues:
                 compared[key] += _constants(rest[1]) if len(rest) > 1 else []
             case nodes.Filter(name="default" | "d") if node.args and (subject := _subject(node)):
                 compared[subject] += _constants(node.args[0])
-            case nodes.Filter(name="truncate") | nodes.Slice() | nodes.Mod() | nodes.Test():
-                clues.numbers += (number.value for number in node.find_all(nodes.Const) if type(number.value) is int)
+            case nodes.Const(value=int(number)) if not isinstance(number, bool):
+                clues.numbers.append(number)
+            case nodes.Mul(left=nodes.Const(value=int(left)), right=nodes.Const(value=int(right))):
+                clues.numbers.append(left * right)
             case nodes.Assign(target=nodes.Name(name=name) | nodes.NSRef(attr=name)):
+                assigned[name] += _constants(node.node)
                 aliases += ((name, source) for source in _sources(node.node) if source != name)
+    for name in _tested_names(tree):
+        clues.needles += (value for value in assigned.get(name, ()) if isinstance(value, str) and 0 < len(value) < 80)
     used_as_values = set(_value_names(tree))
     for name, source in reversed(aliases):
         compared[source] += compared.get(name, [])
@@ -125,7 +131,6 @@ def _mine_comparison(node: nodes.Compare, clues: Clues, compared: dict[str, list
                 clues.containers.append(subject)
         for subject_node, other in ((left, right), (right, left)):
             constants = _constants(other)
-            clues.numbers += (value for value in constants if type(value) is int)
             if (subject := _subject(subject_node)) and subject_node is not other:
                 compared[subject] += constants
         left = right
@@ -195,6 +200,17 @@ def _free_names(node: nodes.Node, bound: set[str]) -> Iterator[str]:
             inner = set(bound) if isinstance(node, nodes.Macro) else bound
             for child in node.iter_child_nodes():
                 yield from _free_names(child, inner)
+
+
+def _tested_names(tree: nodes.Template) -> Iterator[str]:
+    """Variables that a text or a name is compared with or searched for. The constants in them are needles too."""
+    for node in _walk(tree):
+        if isinstance(node, nodes.Compare):
+            sides = [node.expr, *(operand.expr for operand in node.ops)]
+            if any(_subject(side) in ("content", "text", "name", "arguments") for side in sides):
+                yield from (side.name for side in sides if isinstance(side, nodes.Name))
+        elif isinstance(node, nodes.Call) and _key_read(node.node) in _TEXT_METHODS:
+            yield from (argument.name for argument in node.args[:1] if isinstance(argument, nodes.Name))
 
 
 def _value_names(tree: nodes.Template) -> Iterator[str]:

@@ -14,7 +14,7 @@ from titofuzz.models.template import Template
 
 MAX_RENDER_CHARS = 50_000_000
 _EDGE = "zqedgeqz"
-_MAX_CACHED_CHARS = 20_000_000
+_MAX_CACHED_CHARS = 50_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,8 @@ class Renderer:
             if self._cached_chars > _MAX_CACHED_CHARS:
                 self.forget()
             rendered = self._cache[key] = self.render_afresh(case, prompt)
-            self._cached_chars += len(rendered.text) + len(key[0]) + 500
+            # Ids take eight bytes each, and a stand-in vocabulary has one for each character.
+            self._cached_chars += 4 * len(rendered.text) + 2 * len(key[0]) + 500
         return rendered
 
     def forget(self) -> None:

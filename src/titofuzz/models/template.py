@@ -127,6 +127,8 @@ class _Probes(NodeTransformer):
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)
+        if node.test is not None:
+            node.test = self._probe(node.test, node.lineno, "true", "false")
         node.body.insert(0, nodes.ExprStmt(self._probe(nodes.Const(True), node.lineno, "loop"), lineno=node.lineno))
         return node
 

@@ -23,6 +23,8 @@ def _values(prober: Prober, name: str) -> list[Any]:
     words = [value for value in compared if isinstance(value, str) and value.isidentifier()]
     if words and name not in prober.clues.containers:
         return [*words, *(value for value in compared if isinstance(value, bool))]
+    if numbers := [value for value in compared if type(value) is int]:
+        return sorted({near for number in numbers for near in (number, number + 1)})
     is_flag = name in prober.clues.flags and all(isinstance(value, bool | None) for value in compared)
     return [True, False] if is_flag and not _prints_flag(prober, name) else []
 

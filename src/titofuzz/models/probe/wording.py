@@ -8,7 +8,8 @@ from titofuzz.models.markers import ABOUT_REASONING, any_of, markers_in
 from titofuzz.models.probe import specimens as mark
 from titofuzz.models.probe.prober import Prober
 
-_ORDINARY_TEXT = re.compile(r"[^\W_][\w ,.:;!?'\-]*|[\W\d]{1,2}|\s+")
+_ORDINARY_TEXT = re.compile(r"\w[\w ,.:;!?'\-]*|[\W\d]{1,2}|\s+")
+_NAME = re.compile(r"[\w\-]+", re.ASCII)
 # Between them these show the markers that a template assembles from pieces.
 _CONVERSATIONS = [
     (mark.user, mark.reply, mark.follow_up),
@@ -36,11 +37,19 @@ def learn_wording(prober: Prober, control_tokens: Collection[str]) -> None:
         separators=tuple(_separators(prober)),
         think_markup=tuple(dict.fromkeys([*prober.dialect.think_markup, *about_reasoning])),
         keywords=tuple(keyword for keyword in keywords if keyword not in clues.structure_keys),
+        names=tuple(_names(prober, keywords)),
         numbers=tuple(number for number in clues.numbers if number > 1),
     )
     prompt = prober.render(mark.user)
     added = prompt.text[shared_length(prompt.text, prober.renderer.render(prompt.case).text) :]
     prober.learn(header=any_of(prober.dialect.think_markup).split(added)[0].strip())
+
+
+def _names(prober: Prober, keywords: list[str]) -> list[str]:
+    """What a function or an argument might be called, for the template to treat it specially."""
+    compared = [name for key in ("name", "key", "k") for name in prober.clues.compared.get(key, [])]
+    words = [word for word in (*compared, *keywords) if isinstance(word, str) and _NAME.fullmatch(word)]
+    return list(dict.fromkeys(word + "f" if word[-1] in "_-" else word for word in words))
 
 
 def _separators(prober: Prober) -> list[str]:
