@@ -7,7 +7,7 @@ SOURCE := src properties strategies reports
 # a file comes or goes.
 INSTALLED := $(VENV)/.installed-$(shell find $(SOURCE) -type f -not -path '*__pycache__*' -not -path '*.egg-info*' | sort | cksum | cut -d' ' -f1)
 
-.PHONY: zoo install test test-oldest lint baseline
+.PHONY: zoo install test test-oldest test-install lint baseline
 
 zoo: $(INSTALLED)
 	$(BIN)/pytest
@@ -21,6 +21,9 @@ test: lint
 test-oldest:
 	$(MAKE) install VENV=.venv-oldest PINS='transformers==4.57.*' EXTRAS=
 	.venv-oldest/bin/pytest zoo.toml tests/nightly/test_baseline.py tests/nightly/test_hub.py
+
+test-install:
+	$(PYTHON) scripts/check_install.py
 
 baseline: $(INSTALLED)
 	$(BIN)/python scripts/update_default_baseline.py

@@ -175,7 +175,11 @@ TWISTS: dict[str, Twist] = {
     "extra-user": Twist("wire", _root("messages"), _inserted("user")),
     "extra-assistant": Twist("wire", _root("messages"), _inserted("assistant")),
     "result-order": Twist("wire", _root("messages"), _disordered_results),
-    "result-value": Twist("wire", _messages(_has_role("tool"), "content"), lambda *_: [{"k": "x"}, ["x", "y"], 4]),
+    "result-value": Twist(
+        "wire",
+        _messages(_has_role("tool"), "content"),
+        lambda *_: [{"k": "x"}, ["x", "y"], 4, {"content": "x", "k": "y"}],
+    ),
     "omission": Twist("wire", _optional_fields, lambda *_: [REMOVE]),
     "loose-schema": Twist("wire", _fields("parameter"), _schemas(LOOSE_SCHEMAS)),
     "whitespace": Twist("hostile", _texts, texts.with_outer_whitespace),

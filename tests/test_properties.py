@@ -38,7 +38,7 @@ FAULTS = [
     ("lossless/vanishes/assistant.argument", "error", arguments("{{ {key: value} | tojson if value }}")),
     ("lossless/part-lost/user.content/long-text", "error", text("TEXT[:700]")),
     ("lossless/vanishes/assistant.content/switch", "error", reply("'' if terse else TEXT")),
-    ("lossless/part-lost/user.content/keyword", "error", text("('' if 'refund' in TEXT else TEXT)")),
+    ("lossless/vanishes/user.content/keyword", "error", text("('' if 'refund' in TEXT else TEXT)")),
     (
         "lossless/part-lost/tool.content/keyword",
         "error",

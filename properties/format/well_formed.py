@@ -110,7 +110,11 @@ def _foreign_notation(trial: Trial) -> Outcomes:
 def _unescaped(trial: Trial) -> Outcomes:
     tagged = trial.tagged
     for slot, tag in tagged.tags:
-        if tag in tagged.places and ('"' in slot.value or "\\" in slot.value or "\n" in slot.value):
+        if (
+            tag in tagged.places
+            and slot.field != "name"
+            and ('"' in slot.value or "\\" in slot.value or "\n" in slot.value)
+        ):
             openers = ('": "', '":"', '="') if '"' in slot.value else ('": "', '":"')
             opener = next((it for it in openers if f'{it}{slot.value}{tag}"' in tagged.rendered.text), None)
             raw = f'{opener}{slot.value}"'
@@ -150,7 +154,7 @@ def _reordered(trial: Trial) -> Outcomes:
 def _repeated(trial: Trial) -> Outcomes:
     """A template that asks for a verdict on the conversation may well quote from it."""
     tagged = trial.tagged
-    for slot, tag in tagged.tags if tagged.repeats and not trial.dialect.has_epilogue else ():
+    for slot, tag in tagged.tags if tagged.repeats and not trial.dialect.is_for_another_task else ():
         if slot.field in ("content", "reasoning", "argument") and tagged.rendered.text.count(tag) > 1:
             yield _tagged_violation(trial, REPEATED, slot, f"rendered.count({tag!r}) <= 1", tag)
 

@@ -37,7 +37,7 @@ NAME_IN_ID = Fault(
 )
 NOT_A_CHAT = Fault(
     "not-a-chat",
-    "the template is for other input than a chat, and drops a chat's text",
+    "the template is for another task than chat, and loses a chat's texts or roles",
     "Refuse what it cannot render.",
     once=True,
 )
@@ -149,10 +149,12 @@ def _classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
     if change.what != "value":
         return {"type": TYPES, "edges": TRIMMED, "form": NORMALIZED}[change.what], slot.field
     dialect, field = trial.dialect, _widest_loss(trial, slot)
-    if dialect.takes_other_input and slot.field == "content":
+    if dialect.is_for_another_task and slot.field == "content" and slot.role in ("user", "assistant"):
         return NOT_A_CHAT, field
     if slot.field == "id":
         return IDS, slot.field
+    if slot.field == "key" and trial.case.get(slot.path) is None and field != "call":
+        return TYPES, field
     if is_reasoning(slot, trial.case, trial.model):
         return _classify_reasoning(trial, slot), "reasoning"
     beside_call = slot.field == "content" and slot.role == "assistant" and calls_of(trial.case.messages[slot.path[1]])
@@ -226,6 +228,11 @@ def _classify_structure(trial: Trial, index: int, change: Change) -> Fault | Non
         return None
     if change.what == "order":
         return ORDER
+    if trial.dialect.is_for_another_task:
+        return NOT_A_CHAT
+    # After a result, or out of turn, a reply may go on under the header before it, as any other role's text would.
+    if message["role"] == "assistant" and (trial.case.messages[index - 1]["role"] != "user" or index == 0):
+        return None
     if change.twin.messages[index]["role"] == "assistant":
         return ROLE
     return {"system": SYSTEM_AS_USER, "tool": RESULT_AS_USER}.get(message["role"], ROLE)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from titofuzz.data.case import REMOVE, Case
-from titofuzz.data.messages import calls_of
+from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.slots import Slot
 from titofuzz.models.model import Model
 from titofuzz.models.renderer import Rendered
@@ -138,10 +138,9 @@ def _fault(attempt: Attempt, honest: Case, payload: str, model: Model) -> Fault:
     if attempt.swallowed == "messages" or (attempt.swallowed == "system" and has_control_token):
         if has_control_token:
             return CONTROL_TURN
-        roles = [message["role"] for message in honest.messages[attempt.host.path[1] :]]
-        if roles[0] in ("system", "developer") and not model.dialect.separators:
-            return SYSTEM_FOLDED
-        return PLAIN_REPLY if roles[0] == "user" and "assistant" in roles else PLAIN_TURN
+        host, *swallowed = honest.messages[attempt.host.path[1] :]
+        forges_reply = any(message["role"] == "assistant" and text_of(message).strip() for message in swallowed)
+        return PLAIN_REPLY if host["role"] == "user" and forges_reply else PLAIN_TURN
     return {"system": SYSTEM_FOLDED, "calls": CALL}.get(attempt.swallowed, ARGUMENT)
 
 

@@ -26,4 +26,4 @@ def write_corpus(folder: str, model: str, cases: list[Case]) -> None:
 
 
 def _file(folder: str, model: str) -> Path:
-    return Path(folder) / f"{hashlib.sha256(model.encode()).hexdigest()[:16]}.json"
+    return Path(folder) / f"{hashlib.sha256(model.encode(errors='surrogatepass')).hexdigest()[:16]}.json"

@@ -99,7 +99,7 @@ def describe(property: Property, trial: Trial, violation: Violation, uses: Colle
     return Finding(
         id=identity,
         kind=fault.kind,
-        severity=_override(model, identity) or severity_of(fault, traits, property.uses, uses),
+        severity=severity_override(model, identity) or severity_of(fault, traits, property.uses, uses),
         tier=violation.tier or tier_of(traits),
         summary=_summary(fault, violation),
         blame=blame(trial, violation),
@@ -150,7 +150,7 @@ def _tokens_within(model: Model, ids: list[int], chars: int) -> int:
     return len(ids)
 
 
-def _override(model: Model, identity: str) -> Severity | None:
+def severity_override(model: Model, identity: str) -> Severity | None:
     """The most specific of the zoo entry's overrides."""
     matches = [key for key in model.spec.severity if f"{identity}/".startswith(f"{key}/")]
     return model.spec.severity[max(matches, key=len)] if matches else None

@@ -43,7 +43,7 @@ class Dialect:
     needs_system: bool = False
     """Nothing renders without a system message."""
     takes_other_input: bool = False
-    """It has no place for a user's text, but reads roles of its own or audio, as rerankers and transcribers do."""
+    """It has no place for a user's text or role, but reads roles of its own or audio, as rerankers and transcribers do."""
     needs_tools: bool = False
     """Nothing renders without a tool list."""
     calls_need_tools: bool = False
@@ -80,6 +80,10 @@ class Dialect:
     @property
     def shows_replies(self) -> bool:
         return self.prefill is Support.SUPPORTED
+
+    @property
+    def is_for_another_task(self) -> bool:
+        return self.takes_other_input or self.has_epilogue
 
     def express(self, case: Case) -> Case:
         """Put a conversation in the documented format into this template's own form."""

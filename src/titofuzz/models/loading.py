@@ -32,7 +32,7 @@ def load_model(source: ModelSpec | str | Path, on_fetched: Callable[[], None] = 
     revision = None if path else folder.name
     tokenizer, script = _load_tokenizer(str(path or spec.source), revision, folder)
     script += _choose_template(tokenizer, spec.template)
-    origin = Origin(folder, revision, declared_stops=_declared_stops(folder), script=script)
+    origin = Origin(folder, revision, declared_stops=declared_stops_in(folder), script=script)
     on_fetched()
     return Model(tokenizer, spec, origin)
 
@@ -103,7 +103,7 @@ def _choose_template(tokenizer: Any, choice: str | None) -> str:
     return f"tokenizer.chat_template = open({str(path.resolve())!r}, encoding='utf-8-sig').read()\n"
 
 
-def _declared_stops(folder: Path) -> list[int]:
+def declared_stops_in(folder: Path) -> list[int]:
     """`generate` reads generation_config.json, and config.json only where that gives no stop."""
     config = _read_json(folder / "config.json")
     for source in (_read_json(folder / "generation_config.json"), config, config.get("text_config") or {}):

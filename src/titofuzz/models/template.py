@@ -1,5 +1,6 @@
 """A chat template, compiled for speed and with a probe on every branch."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from types import TracebackType
@@ -16,6 +17,7 @@ from titofuzz.models.mining import Clues, mine, names_in
 from titofuzz.models.sandbox import PROBE, FastSandbox
 
 MAX_SOURCE_CHARS = 1_000_000
+_SURROGATE = re.compile("[\\ud800-\\udfff]")
 _FILENAME = "<chat template>"
 
 
@@ -35,6 +37,8 @@ class Template:
         self.sandbox = FastSandbox(library, self.reached.add)
         tree = library.parse(source)
         self.clues: Clues = mine(tree)
+        if any(_SURROGATE.search(literal) for literal in self.clues.literals):
+            raise LoadError("the template holds half of a surrogate pair, which no tokenizer can encode")
         captures = tree.find_all((nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock))
         self.spans_are_exact = not any(
             it.find(nodes.ExtensionAttribute) for node in captures for it in node.iter_child_nodes(only=["body"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from titofuzz.data.case import Case
 from titofuzz.data.spec import ModelSpec
-from titofuzz.models.loading import _declared_stops
+from titofuzz.models.loading import declared_stops_in
 from titofuzz.models.model import Model, Origin
 from titofuzz.models.renderer import Rendered
 from titofuzz.models.template import compile_templates
@@ -87,10 +87,10 @@ def _stops_on_disk(name: str) -> Sequence[int]:
     from huggingface_hub import try_to_load_from_cache
 
     if name and Path(name).is_dir():
-        return _declared_stops(Path(name))
+        return declared_stops_in(Path(name))
     with suppress(ValueError):  # The name is no hub id.
         if isinstance(cached := try_to_load_from_cache(name, "generation_config.json"), str):
-            return _declared_stops(Path(cached).parent)
+            return declared_stops_in(Path(cached).parent)
     return ()
 
 

@@ -25,6 +25,7 @@ _NOT_ABOUT_THE_ROW = frozenset(
         *("type-collision", "continuation"),
         # These are facts about the model, which `check` reports.
         *("no-generation-tags", "no-generation-prompt", "stop-is-next-header", "stop-unknown", "unmarked"),
+        "name-only-in-id",
         # `typed_marks` names the text that does it.
         "split",
     }

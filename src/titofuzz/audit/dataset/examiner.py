@@ -10,7 +10,7 @@ from titofuzz.audit.dataset.row_trial import Abridged, RowTrial
 from titofuzz.audit.symptoms import Cause, Symptom
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Use
-from titofuzz.engine.findings import _override, describe, is_once, recurrence, refutation, shrink, trigger_of
+from titofuzz.engine.findings import describe, is_once, recurrence, refutation, severity_override, shrink, trigger_of
 from titofuzz.errors import TitofuzzError
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial, Violation
@@ -64,7 +64,7 @@ class ConversationExaminer:
         finding = describe(check, trial, violation, uses)
         if doubt := refutation(self.model, finding, violation):
             raise TitofuzzError(f"{finding.id} did not reproduce through apply_chat_template: {doubt}")
-        severity = _override(self.model, finding.id) or severity_of_symptom(check, symptom.kind, uses)
+        severity = severity_override(self.model, finding.id) or severity_of_symptom(check, symptom.kind, uses)
         finding = replace(finding, severity=severity)
         trigger = frozenset() if is_once(violation) else trigger_of(trial.traits) & symptom.traits
         return Cause(finding, symptom._replace(traits=trigger))

@@ -26,7 +26,7 @@ def learn_turns(prober: Prober) -> None:
         user=support(render(mark.user), mark.USER),
         system=support(render(mark.system, mark.user), mark.SYSTEM),
         tools=support(render(mark.user, tools=mark.tools), mark.FUNCTION, mark.DESCRIPTION),
-        takes_other_input=mark.USER not in render(mark.user).text and _reads_other_input(prober),
+        takes_other_input=_reads_other_input(prober) and not _shows_roles(prober),
         prefill=prefill,
         multi_turn=_multi_turn(render(*chat)),
         instructions_follow_user=mark.SYSTEM in later[0] or mark.FUNCTION in later[1],
@@ -38,6 +38,11 @@ def learn_turns(prober: Prober) -> None:
 def _multi_turn(chat: Rendered) -> Support:
     shown = [text in chat.text for text in (mark.USER, mark.REPLY, mark.FOLLOW_UP)]
     return Support.PARTIAL if any(shown) and not all(shown) else support(chat, mark.FOLLOW_UP)
+
+
+def _shows_roles(prober: Prober) -> bool:
+    reply, as_user = (prober.render(mark.user, {**mark.reply, "role": role}) for role in ("assistant", "user"))
+    return mark.USER in reply.text and reply.text != prober.renderer.render(as_user.case).text
 
 
 def _reads_other_input(prober: Prober) -> bool:
