@@ -43,7 +43,7 @@ class Dialect:
     needs_system: bool = False
     """Nothing renders without a system message."""
     takes_other_input: bool = False
-    """It has no place for a user's text or role, but reads roles of its own or audio, as rerankers and transcribers do."""
+    """It has no place for a user's text or role, but reads roles of its own or audio, as a reranker does."""
     needs_tools: bool = False
     """Nothing renders without a tool list."""
     calls_need_tools: bool = False
