@@ -1,13 +1,5 @@
 """Values are written in the notation around them, and in their place."""
 
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
-
-from titofuzz.data.case import Path, to_json
-from titofuzz.data.messages import calls_of
-from titofuzz.data.slots import Slot
-from titofuzz.models.model import Model
 from titofuzz.properties.format.well_formed.balance import UNBALANCED, unbalanced
 from titofuzz.properties.format.well_formed.notation import (
     PYTHON_REPR,
@@ -28,9 +20,7 @@ from titofuzz.properties.format.well_formed.placement import (
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_text
-from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
-from titofuzz.strategies.ladder import conversation
-from titofuzz.strategies.sketch import fit
+from titofuzz.properties.violation import Outcomes
 
 
 @register_property(
