@@ -8,13 +8,13 @@ from titofuzz.data.case import Case
 from titofuzz.data.slots import Slot
 from titofuzz.models.renderer import Rendered
 
-_TAG = re.compile(r"zq\d+qz")
+TAG = re.compile(r"zq\d+qz")
 
 
 class Tagged:
     def __init__(self, rendered: Rendered, tags: list[tuple[Slot, str]]) -> None:
         self.rendered, self.tags = rendered, tags
-        matches = list(_TAG.finditer(rendered.text))
+        matches = list(TAG.finditer(rendered.text))
         self.places = {match[0]: match.start() for match in reversed(matches)}
         """Where each tag first shows."""
         self.repeats = len(matches) > len(self.places)

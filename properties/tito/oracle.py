@@ -8,12 +8,11 @@ from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.sequences import squeeze, starts_with
 from titofuzz.models.markers import MARKER, reads_as_ending
 from titofuzz.models.model import Model
+from titofuzz.properties.tagging import TAG
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn
 from titofuzz.strategies.ladder import conversation
 from titofuzz.strategies.sketch import fit
-
-_TAG = re.compile(r"zq\d+qz")
 
 
 class Cut(NamedTuple):
@@ -113,7 +112,7 @@ def _cut_by_tags(turn: Turn) -> Cut | NoCut:
     places, pieces = [at for at, it in enumerate(real.ids) if it == id], real.text.split(token)
     if len(places) != len(pieces) - 1 or len(places) < from_end:
         return NoCut.UNKNOWN
-    if squeeze(token.join(pieces[-from_end:])) != squeeze(_TAG.sub("", rest)):
+    if squeeze(token.join(pieces[-from_end:])) != squeeze(TAG.sub("", rest)):
         return NoCut.UNKNOWN  # The tags changed what the template does.
     return Cut(id, real.ids[places[-from_end] + 1 :])
 
@@ -124,10 +123,21 @@ def _terminator(turn: Turn, text: str, start: int, end: int) -> re.Match[str] | 
     if turn.stop is None:
         return stop
     ending = squeeze(turn.model.decode(turn.closed.ids[max(0, turn.stop - 8) : turn.stop])).lstrip("\ufffd")
+    sampled = _markers_before_stop(turn, text[start:])
     for marker in MARKER.finditer(text, start, stop.start() if stop else end):
-        if reads_as_ending(marker[0]) and squeeze(_TAG.sub("", text[: marker.start()])).endswith(ending[-2:]):
+        if marker[0] in sampled:
+            sampled.remove(marker[0])
+        elif reads_as_ending(marker[0]) and squeeze(TAG.sub("", text[: marker.start()])).endswith(ending[-2:]):
             return marker
     return stop
+
+
+def _markers_before_stop(turn: Turn, from_last_tag: str) -> list[str]:
+    """The markup that the finished turn has between that tag and its stop token. It is sampled, so it ends no turn."""
+    closed = turn.model.render(turn.trial.tagged.rendered.case.upto(turn.index + 1)).text
+    tail = closed.partition(TAG.findall(from_last_tag)[0])[2]
+    stop = turn.model.stop_text.search(tail)
+    return [marker[0] for marker in MARKER.finditer(tail, 0, stop.start())] if stop else []
 
 
 def specimen(model: Model, shape: str) -> Trial:

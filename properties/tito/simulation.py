@@ -134,7 +134,7 @@ class Rollout:
             script,
             sides,
             case=self.shown,
-            tier="hostile" if is_unusual and fault in (faults.RETOKENIZED, faults.SAMPLE_CHANGED) else None,
+            tier="hostile" if is_unusual else None,
             details=lambda: [f"loop: {loop.name}", *journal.print_out(model, events), *filter(None, [note])],
         )
 

@@ -8,6 +8,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 import titofuzz
 from titofuzz.loops import guard
+from titofuzz.properties.tito.oracle import specimen, true_bridge
 
 
 def kinds(result):
@@ -23,6 +24,31 @@ def roles(finding):
 def test_the_sound_loops_hold(cell, name, loop):
     result = cell("rollout", name, bridge=loop)
     assert (result.status, result.findings) == ("holds", [])
+
+
+NESTED_CLOSERS = """{%- for m in messages %}<|im_start|>{{ m.role + '\\n' }}
+{%- if not m.tool_calls or loop.index < 3 %}{{ m.content }}{% endif %}
+{%- for call in m.tool_calls or [] %}<|call|>{{ call.function | tojson }}<|call_end|>{% endfor %}
+{%- if m.tool_calls %}<|calls_end|>{% endif %}<|im_end|>{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>{{ 'assistant\\n' }}{% endif %}"""
+
+
+def test_markup_that_closes_the_calls_is_not_taken_for_the_terminator(tmp_path):
+    (tmp_path / "nested.jinja").write_text(NESTED_CLOSERS)
+    model = titofuzz.load_model(tmp_path / "nested.jinja")
+    case = specimen(model, "u11").case.put(("messages", 3, "content"), "dropped")
+    cut = true_bridge(titofuzz.Trial(model, case).turns[1])
+    assert model.token_text(cut.terminator) == "<|im_end|>"
+    assert model.decode(cut.bridge).startswith("<|im_start|>tool")
+
+
+def test_a_fault_that_needs_an_unusual_sample_is_hostile(cell):
+    def rejects_other_splits(tokenizer, messages, ids, new_messages, tools=None, **kwargs):
+        result = titofuzz.bridge(tokenizer, messages, ids, new_messages, tools, **kwargs)
+        is_usual = tokenizer.encode(tokenizer.decode(ids), add_special_tokens=False) == ids
+        return result if is_usual else "unusual"
+
+    assert kinds(cell("rollout", "builtin:chatml", bridge=rejects_other_splits))["loop-result"].tier == "hostile"
 
 
 def test_a_template_without_stop_tokens_has_nothing_to_simulate(cell):
