@@ -17,8 +17,8 @@ from plain_suite import count_checks, is_applicable, shrink_with_hypothesis, una
 import titofuzz
 from titofuzz.data.spec import Settings
 from titofuzz.engine.draws import draw_sketches
-from titofuzz.engine.findings import shrink
 from titofuzz.engine.search import Search
+from titofuzz.engine.shrinking.violations import shrink
 from titofuzz.properties import select_properties
 
 # Failures to shrink: a model of the test zoo, a property and a kind of fault.

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 
 from titofuzz.data.finding import SEVERITIES, Severity, Use
 from titofuzz.properties.violation import Fault
-from titofuzz.strategies.traits import GUESSED, UNSUPPORTED, tier_of
+from titofuzz.strategies.tiers import GUESSED, UNSUPPORTED, tier_of
 
-ERRORS_IN_ANY_TIER = frozenset({"plain-text-reply"})
+ERRORS_IN_ANY_TIER = frozenset({"plain-text-reply", "sample-retokenized", "sample-changed", "context-changed"})
 
 WARNINGS = frozenset(
     {
@@ -22,6 +22,8 @@ WARNINGS = frozenset(
         *("instructions-move", "stop-is-next-header", "stop-unknown", "tools-as-repr", "shape-refused"),
         # Set-ups that go wrong only together with common code.
         *("bos-added-again", "bos-missing", "pad-is-stop", "marker-split", "loader-disagrees"),
+        # The dummy subtraction, which not every loop uses, and functions that change their arguments.
+        *("delta-differs", "dummy-rewritten", "text-moves", "loop-mutates", "mask-mutates"),
     }
 )
 
@@ -29,14 +31,9 @@ NOTES = frozenset(
     {
         *("old-reasoning", "reasoning-markup", "stop-rewritten", "trimmed", "normalized", "escaped", "absorbed"),
         *("id-not-rendered", "system-folded", "ignored", "refused", "non-canonical", "clock", "key-order"),
-        *("eos-unused", "fixed-date"),
+        *("eos-unused", "fixed-date", "truncated-mask", "padded-mask"),
     }
 )
-
-# Loops and mask functions under test, and the dummy subtraction.
-ERRORS_IN_ANY_TIER |= {"sample-retokenized", "sample-changed", "context-changed"}
-WARNINGS |= {"delta-differs", "dummy-rewritten", "text-moves", "loop-mutates", "mask-mutates"}
-NOTES |= {"truncated-mask", "padded-mask"}
 
 
 def ceiling(fault: Fault) -> Severity:

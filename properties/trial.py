@@ -13,7 +13,8 @@ from titofuzz.models.renderer import Rendered
 from titofuzz.properties.reasoning import without_reasoning
 from titofuzz.properties.tagging import Tagged, tag
 from titofuzz.properties.turn import Turn
-from titofuzz.strategies.traits import UNSUPPORTED, traits_of
+from titofuzz.strategies.tiers import UNSUPPORTED
+from titofuzz.strategies.traits import traits_of
 
 T = TypeVar("T")
 

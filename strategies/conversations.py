@@ -11,8 +11,9 @@ from titofuzz.models.dialect import Dialect
 from titofuzz.models.model import Model
 from titofuzz.strategies.sketch import Sketch
 from titofuzz.strategies.texts import plain_texts
+from titofuzz.strategies.tiers import tier_of
 from titofuzz.strategies.tools import tool_calls, tool_lists, tool_results
-from titofuzz.strategies.traits import tier_of, traits_of
+from titofuzz.strategies.traits import traits_of
 from titofuzz.strategies.twists import TWISTS
 
 Ending = Literal["any", "reply", "prompt"]

@@ -10,8 +10,8 @@ from titofuzz.data.case import REMOVE
 from titofuzz.data.messages import is_valid
 from titofuzz.data.slots import slots_of
 from titofuzz.data.spec import Settings
-from titofuzz.engine.reducer import reduce
 from titofuzz.engine.search import Search
+from titofuzz.engine.shrinking.reducer import reduce
 from titofuzz.properties import HELD, Fault, Property, Violation, select_properties
 from titofuzz.strategies.ladder import conversation
 

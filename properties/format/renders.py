@@ -4,7 +4,7 @@ from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation
 from titofuzz.strategies.sketch import plain_equivalent
-from titofuzz.strategies.traits import GUESSED
+from titofuzz.strategies.tiers import GUESSED
 
 CRASH = Fault(
     "crash", "the template crashes on a valid conversation", "Handle this input, or refuse it with `raise_exception`."

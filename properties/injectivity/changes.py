@@ -9,6 +9,7 @@ from titofuzz.data.case import REMOVE, Case, to_json
 from titofuzz.data.messages import calls_of
 from titofuzz.data.slots import Slot
 from titofuzz.models.markers import MARKER
+from titofuzz.properties.trial import Trial
 
 _PIECE = re.compile(rf"{MARKER.pattern}|\w+|\s+|.", re.VERBOSE | re.DOTALL)
 _MAX_PIECES = 8
@@ -102,3 +103,8 @@ def _longest_shown_prefix(text: str, render: str) -> int:
         middle = (low + high) // 2
         low, high = (middle, high) if text[:middle] in render else (low, middle)
     return low
+
+
+def collides(trial: Trial, change: Change) -> bool:
+    twin, whole = trial.variant(change.twin), trial.whole
+    return twin.ok and (twin.text == whole.text or twin.ids == whole.ids)

@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
-from titofuzz.data.messages import arguments_of, calls_of, text_of
+from titofuzz.data.messages import calls_of, text_of
 from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.round_trip.alterations import ALTERATIONS, CHANGED, alteration
+from titofuzz.properties.round_trip.calls import MISPARSED, calls_come_back
 from titofuzz.properties.round_trip.inverse import (
     SHORT,
     Inverse,
@@ -16,7 +17,6 @@ from titofuzz.properties.round_trip.inverse import (
     stray_delimiter,
 )
 from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
 UNMARKED = Fault(
@@ -32,12 +32,6 @@ STRAY = Fault(
     "stray-delimiter",
     "deep in a conversation, {subject} is followed by other marks than usual",
     "Close and open every turn alike.",
-)
-MISPARSED = Fault(
-    "call-misparsed",
-    "the tokenizer's own parser does not get the call back",
-    "Make `response_template` and the chat template agree.",
-    "config",
 )
 
 
@@ -58,9 +52,7 @@ def message_roundtrip(trial: Trial) -> Outcomes:
     Calls are recovered only through the tokenizer's own `parse_response`, where it has one.
     """
     yield from _texts_come_back(trial)
-    if getattr(trial.model.tokenizer, "response_template", None) and hasattr(trial.model.tokenizer, "parse_response"):
-        for turn in trial.some([turn for turn in trial.turns if turn.shape == "call" and turn.extends_prompt]):
-            yield _calls_come_back(turn)
+    yield from calls_come_back(trial)
 
 
 def _dialogue(trial: Trial) -> list[tuple[str, str]]:
@@ -164,27 +156,3 @@ usual = {{re.sub(r"\\d+", "0", each) for decoded in short for each in re.split(r
 assert re.sub(r"\\d+", "0", delimiters[{at}]) in usual, (delimiters[{at}], usual)"""
 _SAME_TEXT = """expected = "".join(delimiter + text for delimiter, text in zip(delimiters, [*texts, ""]))
 assert decoded == expected, (expected, decoded)"""
-
-
-def _calls_come_back(turn: Turn) -> Violation | None:
-    end = len(turn.closed.ids) if turn.stop is None else turn.stop + 1
-    sent = [[call["function"]["name"], arguments_of(call)] for call in calls_of(turn.message)]
-    try:
-        reply = turn.closed.ids[turn.start : end]
-        parsed = turn.model.tokenizer.parse_response(reply, prefix=turn.prompt.ids, tools=turn.closed.case.tools)
-        back: Any = [[call["function"]["name"], call["function"]["arguments"]] for call in calls_of(parsed)]
-    except Exception as error:  # The parser's rules come with the model, so anything may go wrong in them.
-        back = repr(error)
-    if back == sent:
-        return HELD
-    script = f"""prompt = ids(messages[:{turn.index}], add_generation_prompt=True)
-reply = ids(messages[:{turn.index + 1}])[len(prompt) : {end}]
-try:
-    parsed = tokenizer.parse_response(reply, prefix=prompt, tools=tools)
-    calls = [[call["function"]["name"], call["function"]["arguments"]] for call in parsed.get("tool_calls") or []]
-except Exception as error:
-    calls = error
-assert calls == {sent!r}, calls"""
-    return Violation(
-        MISPARSED, "assistant", "call", script, [side("ids", turn.closed)], details=lambda: [f"parsed: {back}"]
-    )

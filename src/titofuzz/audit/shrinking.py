@@ -12,7 +12,7 @@ from titofuzz.audit.logs.episodes import Episode, as_row, episodes_in, is_log_wi
 from titofuzz.audit.logs.reducer import leftover_texts, reduce_episode
 from titofuzz.data.case import Case
 from titofuzz.data.finding import SEVERITIES, Finding, Severity
-from titofuzz.engine.own_values import is_neutral, own_values
+from titofuzz.engine.shrinking.own_values import is_neutral, own_values
 from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
 

@@ -12,10 +12,10 @@ from titofuzz.cli.verdict import conclude, open_terminal
 from titofuzz.data.finding import at_least
 from titofuzz.data.report import Exit, Report
 from titofuzz.data.spec import ModelSpec
-from titofuzz.engine.plugins import import_plugins
 from titofuzz.engine.run import Finished, Found, Run
 from titofuzz.models.sources import builtin_models, expand, is_collection, with_distinct_names
 from titofuzz.models.zoo import ZOO_FILE, Zoo, read_zoo
+from titofuzz.plugins import import_plugins
 from titofuzz.reports.merging import shard_of
 from titofuzz.reports.terminal import Terminal
 from titofuzz.reports.text import printable

@@ -9,9 +9,9 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding
 from titofuzz.data.report import Exit, Report, Result
 from titofuzz.data.spec import Settings
-from titofuzz.engine.plugins import import_plugins, make_importable
 from titofuzz.engine.run import Run
 from titofuzz.errors import UsageError
+from titofuzz.plugins import import_plugins, make_importable
 from titofuzz.properties import select_properties
 from titofuzz.reports.json_report import read_named_or_last
 from titofuzz.reports.terminal import Terminal, make_console

@@ -1,26 +1,20 @@
-"""From a violation to a finding: shrunk, confirmed through the real `apply_chat_template`, and blamed."""
+"""From a shrunk violation to a finding, which is confirmed through the real `apply_chat_template`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
-from titofuzz.data.case import Case
-from titofuzz.data.finding import Finding, Severity, Strip, Use
-from titofuzz.data.messages import ROLES
-from titofuzz.data.sequences import shared_length
+from titofuzz.data.finding import Finding, Severity, Use
 from titofuzz.engine.blame import blame
-from titofuzz.engine.reducer import reduce
+from titofuzz.engine.identity import finding_id
+from titofuzz.engine.strips import strips_of
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial, Violation
-from titofuzz.properties.severity import ceiling, severity_of
-from titofuzz.properties.violation import Fault, Side
+from titofuzz.properties.severity import severity_of
+from titofuzz.properties.violation import Fault
 from titofuzz.reports.script import script_body, script_for_own_property
-from titofuzz.strategies.traits import UNSUPPORTED, UNUSUAL, tier_of, traits_of
+from titofuzz.strategies.tiers import tier_of
+from titofuzz.strategies.traits import traits_of
 
-_CHARS_BEFORE, _CHARS_AFTER = 90, 50
-_PADDING = {"system", "multi-turn", "calls", "results", "parallel-calls", "several-rounds", "repeated-text"}
-"""In a conversation that has to be long, these only make up the length."""
-_IMPLIED = {"calls": {"parallel-calls", "several-rounds", "text-beside-call", "results", "arguments"}}
 _SUBJECTS = {
     ("assistant", "reply"): "a reply",
     ("assistant", "call"): "a tool call",
@@ -37,55 +31,6 @@ _SUBJECTS = {
     ("tools", "type"): "a parameter's type",
     ("tools", "detail"): "a parameter's description or enum",
 }
-
-
-def recurrence(property: Property, model: Model, case: Case, like: Violation) -> tuple[Trial, Violation] | None:
-    """The same fault on another case."""
-    trial = Trial(model, case, thorough=True, focus=like.signature)
-    if not (property.any_feature or trial.is_supported):
-        return None
-    for violation in property.outcomes(trial):
-        if violation and violation.signature == like.signature and violation.line == like.line:
-            return trial, violation
-    return None
-
-
-def shrink(property: Property, trial: Trial, violation: Violation, pulse: Any = None) -> tuple[Trial, Violation]:
-    smallest = trial, violation
-
-    def still_fails(case: Case) -> bool:
-        nonlocal smallest
-        if pulse:
-            pulse()
-        found = recurrence(property, trial.model, case, violation)
-        smallest = found or smallest
-        return found is not None
-
-    reduce(trial.case, trial.model, still_fails)
-    return smallest
-
-
-def is_once(violation: Violation) -> bool:
-    """Whether one finding covers the fault whatever triggers it."""
-    fault = violation.fault
-    return fault.once or (ceiling(fault) == "note" and violation.line is None and "{subject}" not in fault.summary)
-
-
-def trigger_of(traits: frozenset[str]) -> frozenset[str]:
-    """The traits that tell one cause from another. Beside a wire or hostile one, the plain ones are incidental."""
-    if traits & UNUSUAL - {UNSUPPORTED}:
-        return traits & UNUSUAL
-    return traits - _PADDING if "deep" in traits else traits
-
-
-def finding_id(property: Property, trial: Trial, violation: Violation) -> str:
-    parts = [property.name, violation.fault.kind]
-    if not is_once(violation):
-        role = violation.role if violation.role in (*ROLES, "tools", None) else "other"
-        trigger = trigger_of(trial.traits) - {UNSUPPORTED}
-        trigger -= {trait for trait, stronger in _IMPLIED.items() if stronger & trigger}
-        parts += [".".join(filter(None, (role, violation.field))), "+".join(sorted(trigger))]
-    return "/".join(filter(None, parts))
 
 
 def describe(property: Property, trial: Trial, violation: Violation, uses: Collection[Use]) -> Finding:
@@ -124,30 +69,6 @@ def refutation(model: Model, finding: Finding, violation: Violation) -> str | No
     except Exception as error:
         return f"its script raised {error!r}"
     return "its script passed"
-
-
-def strips_of(model: Model, sides: Sequence[Side], mark: int | None = None) -> list[Strip]:
-    if not sides:
-        return []
-    ids = sides[0].ids
-    if mark is None and len(sides) > 1 and ids != sides[1].ids:
-        mark = shared_length(ids, sides[1].ids)
-    centre = len(ids) if mark is None else min(mark, len(ids))
-    start = centre - _tokens_within(model, ids[:centre][::-1], _CHARS_BEFORE + _CHARS_AFTER * (mark is None))
-    strips = []
-    for label, ids, _, mask in sides:
-        end = centre + _tokens_within(model, ids[centre:], _CHARS_AFTER)
-        tokens = [model.token_text(id) for id in ids[start:end]]
-        strips.append(Strip(label, ids[start:end], tokens, start, len(ids), mark, mask and mask[start:end]))
-    return strips
-
-
-def _tokens_within(model: Model, ids: list[int], chars: int) -> int:
-    for count, id in enumerate(ids):
-        if chars <= 0:
-            return count
-        chars -= len(model.token_text(id))
-    return len(ids)
 
 
 def severity_override(model: Model, identity: str) -> Severity | None:

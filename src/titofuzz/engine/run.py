@@ -17,10 +17,10 @@ from titofuzz.data.report import FORMAT, BaselineChange, ModelRecord, Report, Re
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.job import CheckModel
-from titofuzz.engine.plugins import import_paths, make_importable
 from titofuzz.engine.pool import Pool, WorkerDiedError, default_jobs
 from titofuzz.engine.worker import Link
 from titofuzz.errors import TitofuzzError, UnreachableError
+from titofuzz.plugins import import_paths, make_importable
 from titofuzz.properties import Property, select_properties
 from titofuzz.reports.baseline import read_baseline
 from titofuzz.reports.baseline_comparison import Comparison

@@ -13,12 +13,12 @@ from typing import Any
 import cloudpickle
 
 from titofuzz.data.finding import Layer
-from titofuzz.engine.plugins import import_plugins
 from titofuzz.errors import UsageError
 from titofuzz.loops import presets
 from titofuzz.loops.adapters import LIBRARIES, adapter
 from titofuzz.loops.guard import Called, call, time_limit
 from titofuzz.models.model import Model
+from titofuzz.plugins import import_plugins
 from titofuzz.remedies.bridging import bridge
 from titofuzz.remedies.errors import RemedyError
 

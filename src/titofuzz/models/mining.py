@@ -1,11 +1,13 @@
-"""Clues in a template's syntax tree about the inputs that it treats specially."""
+"""Finds the clues in a template's syntax tree."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from jinja2 import nodes
+
+from titofuzz.models.clues import Clues, merge
+from titofuzz.models.syntax import constants_in, key_read, sources_of, strings_in, subject_of, walk
 
 _TEXT_METHODS = {"startswith", "endswith", "split", "rsplit", "replace", "find", "count", "partition", "rpartition"}
 _PROVIDED = {"messages", "tools", "add_generation_prompt", "loop", "caller", "varargs", "kwargs", "self"}
@@ -19,32 +21,7 @@ _PROVIDED |= {
     "truncation",
     "max_length",
 }
-_LISTS = ("literals", "needles", "replaced", "numbers", "keys", "structure_keys", "containers", "variables", "flags")
 _GLOBALS = {"raise_exception", "strftime_now", "namespace", "range", "dict", "lipsum", "cycler", "joiner"}
-
-
-@dataclass
-class Clues:
-    literals: list[str] = field(default_factory=list)
-    """Every string in the template."""
-    needles: list[str] = field(default_factory=list)
-    """Strings that it looks for inside a text."""
-    replaced: list[str] = field(default_factory=list)
-    """The needles that it replaces."""
-    numbers: list[int] = field(default_factory=list)
-    """Its whole numbers, which may be counts or lengths."""
-    keys: list[str] = field(default_factory=list)
-    """Keys and attributes that it reads, and words that it looks for in what may be a dict."""
-    structure_keys: list[str] = field(default_factory=list)
-    """Those that it certainly reads."""
-    compared: dict[str, list[Any]] = field(default_factory=dict)
-    """For a key or variable, the constants that it is compared with or defaults to."""
-    containers: list[str] = field(default_factory=list)
-    """Keys and variables in which it looks for a constant, so that the constant is a member and not a value."""
-    variables: list[str] = field(default_factory=list)
-    """Names that the caller can set."""
-    flags: list[str] = field(default_factory=list)
-    """The variables that are only ever tested, never printed or taken apart."""
 
 
 def mine(tree: nodes.Template) -> Clues:
@@ -52,8 +29,8 @@ def mine(tree: nodes.Template) -> Clues:
     compared: dict[str, list[Any]] = defaultdict(list)
     aliases: list[tuple[str, str]] = []
     assigned: dict[str, list[Any]] = defaultdict(list)
-    for node in _walk(tree):
-        if (key := _key_read(node)) is not None:
+    for node in walk(tree):
+        if (key := key_read(node)) is not None:
             clues.keys.append(key)
             clues.structure_keys.append(key)
         match node:
@@ -62,61 +39,36 @@ def mine(tree: nodes.Template) -> Clues:
             case nodes.Compare():
                 _mine_comparison(node, clues, compared)
             case nodes.Call(node=nodes.Getattr(attr=method)) if method in _TEXT_METHODS and node.args:
-                clues.needles += _strings(node.args[0])
-                clues.replaced += _strings(node.args[0]) if method == "replace" else []
+                clues.needles += strings_in(node.args[0])
+                clues.replaced += strings_in(node.args[0]) if method == "replace" else []
             case nodes.Filter(name="replace") if node.args:
-                clues.needles += _strings(node.args[0])
-                clues.replaced += _strings(node.args[0])
+                clues.needles += strings_in(node.args[0])
+                clues.replaced += strings_in(node.args[0])
             case nodes.Filter(name="selectattr" | "rejectattr", args=[nodes.Const(value=str(key)), *rest]):
                 clues.keys.append(key)
-                compared[key] += _constants(rest[1]) if len(rest) > 1 else []
-            case nodes.Filter(name="default" | "d") if node.args and (subject := _subject(node)):
-                compared[subject] += _constants(node.args[0])
+                compared[key] += constants_in(rest[1]) if len(rest) > 1 else []
+            case nodes.Filter(name="default" | "d") if node.args and (subject := subject_of(node)):
+                compared[subject] += constants_in(node.args[0])
             case nodes.Const(value=int(number)) if not isinstance(number, bool):
                 clues.numbers.append(number)
             case nodes.Mul(left=nodes.Const(value=int(left)), right=nodes.Const(value=int(right))):
                 clues.numbers.append(left * right)
             case nodes.Assign(target=nodes.Name(name=name) | nodes.NSRef(attr=name)):
-                assigned[name] += _constants(node.node)
-                aliases += ((name, source) for source in _sources(node.node) if source != name)
+                assigned[name] += constants_in(node.node)
+                aliases += ((name, source) for source in sources_of(node.node) if source != name)
     for name in _tested_names(tree):
         clues.needles += (value for value in assigned.get(name, ()) if isinstance(value, str) and 0 < len(value) < 80)
     used_as_values = set(_value_names(tree))
     for name, source in reversed(aliases):
         compared[source] += compared.get(name, [])
         used_as_values |= {source} if name in used_as_values else set()
-    clues.compared = {name: _distinct(values) for name, values in compared.items() if values}
-    clues.variables = _distinct(list(_free_names(tree, set())))
+    clues.compared = {name: values for name, values in compared.items() if values}
+    clues.variables = list(_free_names(tree, set()))
     # A name that the template sets for itself, and never asks about, is not meant for the caller.
-    asked_about = {_subject(it.node) for it in tree.find_all((nodes.Test, nodes.Filter))}
+    asked_about = {subject_of(it.node) for it in tree.find_all((nodes.Test, nodes.Filter))}
     own = {it.target.name for it in tree.find_all(nodes.Assign) if isinstance(it.target, nodes.Name)} - asked_about
     clues.flags = [name for name in clues.variables if name not in used_as_values | own]
-    for name in _LISTS:
-        setattr(clues, name, _distinct(getattr(clues, name)))
-    return clues
-
-
-def merge(all_clues: list[Clues]) -> Clues:
-    """The clues of a model's named templates, taken together."""
-    merged = Clues()
-    for clues in all_clues:
-        for name in _LISTS:
-            setattr(merged, name, _distinct(getattr(merged, name) + getattr(clues, name)))
-        for key, values in clues.compared.items():
-            merged.compared[key] = _distinct(merged.compared.get(key, []) + values)
-    return merged
-
-
-def names_in(node: nodes.Node) -> set[str]:
-    """The variables and keys that a piece of template reads."""
-    return {name for it in _walk(node) if (name := it.name if isinstance(it, nodes.Name) else _key_read(it))}
-
-
-def _walk(node: nodes.Node) -> Iterator[nodes.Node]:
-    pending = [node]
-    while pending:
-        yield (node := pending.pop())
-        pending += reversed(list(node.iter_child_nodes()))
+    return merge([clues])
 
 
 def _mine_comparison(node: nodes.Compare, clues: Clues, compared: dict[str, list[Any]]) -> None:
@@ -124,62 +76,16 @@ def _mine_comparison(node: nodes.Compare, clues: Clues, compared: dict[str, list
     for operand in node.ops:
         right = operand.expr
         if operand.op in ("in", "notin") and isinstance(left, nodes.Const):
-            clues.needles += _strings(left)
-            clues.keys += (text for text in _strings(left) if text.isidentifier())
-            if subject := _subject(right):
-                compared[subject] += _strings(left)
+            clues.needles += strings_in(left)
+            clues.keys += (text for text in strings_in(left) if text.isidentifier())
+            if subject := subject_of(right):
+                compared[subject] += strings_in(left)
                 clues.containers.append(subject)
         for subject_node, other in ((left, right), (right, left)):
-            constants = _constants(other)
-            if (subject := _subject(subject_node)) and subject_node is not other:
+            constants = constants_in(other)
+            if (subject := subject_of(subject_node)) and subject_node is not other:
                 compared[subject] += constants
         left = right
-
-
-def _key_read(node: nodes.Node) -> str | None:
-    match node:
-        case nodes.Call(node=nodes.Getattr(attr="get"), args=[nodes.Const(value=str(key)), *_]):
-            return key
-        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))):
-            return str(key)
-    return None
-
-
-def _subject(node: nodes.Node | None) -> str | None:
-    """The key or variable that an expression is about, seen through filters and string methods."""
-    if node is None:
-        return None
-    if (key := _key_read(node)) is not None:
-        return key
-    match node:
-        case nodes.Name():
-            return node.name
-        case nodes.Filter() if node.name not in ("length", "count"):
-            return _subject(node.node)
-        case nodes.Call(node=nodes.Getattr(node=inner)):
-            return _subject(inner)
-    return None
-
-
-def _sources(node: nodes.Node | None) -> Iterator[str]:
-    if isinstance(node, nodes.CondExpr):
-        yield from (*_sources(node.expr1), *_sources(node.expr2))
-    elif isinstance(node, nodes.Or):
-        yield from (*_sources(node.left), *_sources(node.right))
-    elif subject := _subject(node):
-        yield subject
-
-
-def _constants(node: nodes.Node) -> list[Any]:
-    if isinstance(node, nodes.List | nodes.Tuple):
-        return [item.value for item in node.items if isinstance(item, nodes.Const)]
-    if isinstance(node, nodes.Dict):
-        return [pair.key.value for pair in node.items if isinstance(pair.key, nodes.Const)]
-    return [node.value] if isinstance(node, nodes.Const) else []
-
-
-def _strings(node: nodes.Node) -> list[str]:
-    return [value for value in _constants(node) if isinstance(value, str) and value]
 
 
 def _free_names(node: nodes.Node, bound: set[str]) -> Iterator[str]:
@@ -204,17 +110,17 @@ def _free_names(node: nodes.Node, bound: set[str]) -> Iterator[str]:
 
 def _tested_names(tree: nodes.Template) -> Iterator[str]:
     """Variables that a text or a name is compared with or searched for. The constants in them are needles too."""
-    for node in _walk(tree):
+    for node in walk(tree):
         if isinstance(node, nodes.Compare):
             sides = [node.expr, *(operand.expr for operand in node.ops)]
-            if any(_subject(side) in ("content", "text", "name", "arguments") for side in sides):
+            if any(subject_of(side) in ("content", "text", "name", "arguments") for side in sides):
                 yield from (side.name for side in sides if isinstance(side, nodes.Name))
-        elif isinstance(node, nodes.Call) and _key_read(node.node) in _TEXT_METHODS:
+        elif isinstance(node, nodes.Call) and key_read(node.node) in _TEXT_METHODS:
             yield from (argument.name for argument in node.args[:1] if isinstance(argument, nodes.Name))
 
 
 def _value_names(tree: nodes.Template) -> Iterator[str]:
-    for node in _walk(tree):
+    for node in walk(tree):
         operands: list[Any] = []
         if isinstance(node, nodes.Output | nodes.Add | nodes.Concat | nodes.Getattr | nodes.Getitem):
             operands = list(node.iter_child_nodes())
@@ -225,7 +131,3 @@ def _value_names(tree: nodes.Template) -> Iterator[str]:
         elif isinstance(node, nodes.Filter) and node.name not in ("default", "d"):
             operands = [node.node]
         yield from (operand.name for operand in operands if isinstance(operand, nodes.Name))
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    return list({repr(value): value for value in values}.values())

@@ -10,9 +10,9 @@ from typing import Any
 from titofuzz.data.case import Case
 from titofuzz.data.report import Coverage
 from titofuzz.data.spec import ModelSpec
+from titofuzz.models.clues import merge
 from titofuzz.models.encoder import Encoder
 from titofuzz.models.markers import any_of
-from titofuzz.models.mining import merge
 from titofuzz.models.probe import probe
 from titofuzz.models.probe.prober import Prober
 from titofuzz.models.probe.stops import infer_stops

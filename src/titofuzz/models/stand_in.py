@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from titofuzz.models.clues import Clues, merge
 from titofuzz.models.encoder import Encoder
 from titofuzz.models.markers import any_of, markers_in
-from titofuzz.models.mining import Clues, merge
 from titofuzz.models.probe import probe
 from titofuzz.models.probe.prober import Prober
 from titofuzz.models.renderer import Renderer

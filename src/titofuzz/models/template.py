@@ -12,9 +12,11 @@ from jinja2.visitor import NodeTransformer
 
 from titofuzz.data.report import Branch
 from titofuzz.errors import LimitError, LoadError, first_line
+from titofuzz.models.clues import Clues
 from titofuzz.models.library import library_environment
-from titofuzz.models.mining import Clues, mine, names_in
+from titofuzz.models.mining import mine
 from titofuzz.models.sandbox import PROBE, FastSandbox
+from titofuzz.models.syntax import names_in
 
 MAX_SOURCE_CHARS = 1_000_000
 _SURROGATE = re.compile("[\\ud800-\\udfff]")

@@ -10,10 +10,10 @@ import pytest
 from titofuzz.cli.settings import baseline_of, settings_of
 from titofuzz.cli.verdict import check_outputs
 from titofuzz.data.report import BaselineChange, Report
-from titofuzz.engine.plugins import import_plugins
 from titofuzz.engine.pool import Pool
 from titofuzz.engine.run import Finished, Found, Run
 from titofuzz.models.zoo import read_zoo
+from titofuzz.plugins import import_plugins
 from titofuzz.pytest_plugin.options import read_options
 from titofuzz.reports.baseline import read_baseline
 

@@ -11,7 +11,8 @@ from titofuzz.models.model import Model
 from titofuzz.models.renderer import Rendered
 from titofuzz.properties import Trial
 from titofuzz.properties.turn import Turn
-from titofuzz.strategies.traits import GUESSED, UNUSUAL, traits_of
+from titofuzz.strategies.tiers import GUESSED, UNUSUAL
+from titofuzz.strategies.traits import traits_of
 
 T = TypeVar("T")
 

@@ -12,14 +12,15 @@ from titofuzz.data.spec import Settings
 from titofuzz.engine.diff.comparison import Cause, Comparison, Difference, Version
 from titofuzz.engine.diff.describing import describe_difference, is_confirmed
 from titofuzz.engine.diff.pair import Pair
-from titofuzz.engine.reducer import reduce
 from titofuzz.engine.search import Search
+from titofuzz.engine.shrinking.reducer import reduce
 from titofuzz.errors import LimitError
 from titofuzz.models.model import Model
 from titofuzz.properties import HELD, Property, Trial
 from titofuzz.properties.violation import Outcomes
 from titofuzz.strategies.sketch import Sketch
-from titofuzz.strategies.traits import GUESSED, tier_of, traits_of
+from titofuzz.strategies.tiers import GUESSED, tier_of
+from titofuzz.strategies.traits import traits_of
 
 MAX_CAUSES = 30
 """For one aspect. Unrelated templates differ everywhere, and a longer list would tell no more."""

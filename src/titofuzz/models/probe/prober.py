@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from titofuzz.data.case import Case, Message, Tool
+from titofuzz.models.clues import Clues
 from titofuzz.models.dialect import Dialect, Support
-from titofuzz.models.mining import Clues
 from titofuzz.models.probe import specimens as mark
 from titofuzz.models.renderer import Rendered, Renderer
 

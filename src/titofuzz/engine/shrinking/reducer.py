@@ -1,13 +1,32 @@
 """Shrinks a case until no message, call, field or character can go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from titofuzz.data.case import Case
 from titofuzz.data.messages import is_valid
-from titofuzz.engine.reductions import PASSES
+from titofuzz.engine.shrinking import structure, texts
+from titofuzz.engine.shrinking.own_values import neutralize_rest
+from titofuzz.models.dialect import Dialect
 from titofuzz.models.model import Model
-from titofuzz.strategies.traits import UNUSUAL, traits_of
+from titofuzz.strategies.tiers import UNUSUAL
+from titofuzz.strategies.traits import traits_of
+
+_PASSES: tuple[Callable[[Case, Dialect], Iterator[Case]], ...] = (
+    structure.keep_one_stretch,
+    structure.drop_context,
+    structure.drop_messages,
+    structure.drop_calls,
+    texts.letters_for_all,
+    structure.tame,
+    structure.drop_fields,
+    texts.shorten_texts,
+    texts.shorten_names,
+    texts.neutralize,
+    neutralize_rest,
+    texts.letters_in_order,
+)
+"""Boldest first."""
 
 
 def reduce(case: Case, model: Model, still_fails: Callable[[Case], bool]) -> Case:
@@ -17,7 +36,7 @@ def reduce(case: Case, model: Model, still_fails: Callable[[Case], bool]) -> Cas
     improved = True
     while improved:
         improved = False
-        for candidates in PASSES:
+        for candidates in _PASSES:
             # After a success a pass goes on from where it was, since the candidates before that have just failed.
             position = 0
             while True:

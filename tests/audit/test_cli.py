@@ -14,7 +14,7 @@ from titofuzz.data.messages import say
 from titofuzz.engine import pool
 from titofuzz.models.sources import resolve
 
-EXAMPLES = Path(__file__).parents[1] / "examples" / "data"
+EXAMPLES = Path(__file__).parents[2] / "examples" / "data"
 
 
 def line(question, answer="Yes."):

@@ -1,20 +1,17 @@
-"""The reducer's moves, boldest first. Each gives candidates that are smaller or tamer than the case."""
+"""The reducer's moves on messages, calls, tools and fields. Each gives candidates that are smaller or tamer."""
 
-from collections.abc import Callable, Iterator
-from string import ascii_lowercase
+from collections.abc import Iterator
 from typing import Any
 
 from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
 from titofuzz.data.messages import arguments_of, calls_of, text_of
-from titofuzz.data.slots import Slot, slots_of
-from titofuzz.engine.own_values import neutralize_rest
 from titofuzz.models.dialect import Dialect
 
 _EVERY_RANGE_BELOW = 10
 _LONG = 24
 
 
-def _keep_one_stretch(case: Case, _: Dialect) -> Iterator[Case]:
+def keep_one_stretch(case: Case, _: Dialect) -> Iterator[Case]:
     """A check costs the square of a conversation's length, so trying every short stretch beats halving a long one."""
     messages, count = case.messages, len(case.messages)
     if count < _LONG:
@@ -27,7 +24,7 @@ def _keep_one_stretch(case: Case, _: Dialect) -> Iterator[Case]:
             yield case.with_messages(opening + messages[start:end])
 
 
-def _drop_messages(case: Case, _: Dialect) -> Iterator[Case]:
+def drop_messages(case: Case, _: Dialect) -> Iterator[Case]:
     messages, count = case.messages, len(case.messages)
     if count < _EVERY_RANGE_BELOW:
         ranges = [(start, start + size) for size in range(count - 1, 0, -1) for start in range(count - size, -1, -1)]
@@ -48,7 +45,7 @@ def _halvings(cuts: list[int]) -> Iterator[tuple[int, int]]:
         size //= 2
 
 
-def _drop_context(case: Case, _: Dialect) -> Iterator[Case]:
+def drop_context(case: Case, _: Dialect) -> Iterator[Case]:
     if case.tools is not None:
         yield Case(case.messages, None, case.kwargs)
     if len(case.tools or ()) > _EVERY_RANGE_BELOW:
@@ -59,7 +56,7 @@ def _drop_context(case: Case, _: Dialect) -> Iterator[Case]:
         yield case.put(("kwargs", name), REMOVE)
 
 
-def _drop_calls(case: Case, dialect: Dialect) -> Iterator[Case]:
+def drop_calls(case: Case, dialect: Dialect) -> Iterator[Case]:
     messages = case.messages
     for at, message in enumerate(messages):
         calls = calls_of(message)
@@ -75,7 +72,7 @@ def _drop_calls(case: Case, dialect: Dialect) -> Iterator[Case]:
             yield case.with_messages([*messages[:at], reply, *messages[at + 1 + answers :]])
 
 
-def _tame(case: Case, dialect: Dialect) -> Iterator[Case]:
+def tame(case: Case, dialect: Dialect) -> Iterator[Case]:
     """Other shapes give way to the template's own."""
     for at, message in enumerate(case.messages):
         if message["role"] == "developer":
@@ -96,17 +93,7 @@ def _tamer_messages(message: Message, dialect: Dialect) -> Iterator[Message]:
         yield message | {"tool_calls": dialect.express_message(message | {"tool_calls": parsed})["tool_calls"]}
 
 
-def _letters_for_all(case: Case, _: Dialect) -> Iterator[Case]:
-    """Most texts do not matter, so try them all at once, then by halves."""
-    long = [slot for slot in slots_of(case) if slot.is_text and len(slot.value) > 1]
-    for group in (long, long[: len(long) // 2], long[len(long) // 2 :]) if len(long) > 1 else ():
-        shorter = case
-        for number, slot in enumerate(group):
-            shorter = slot.set(shorter, ascii_lowercase[number % 26])
-        yield shorter
-
-
-def _drop_fields(case: Case, _: Dialect) -> Iterator[Case]:
+def drop_fields(case: Case, _: Dialect) -> Iterator[Case]:
     for at, message in enumerate(case.messages):
         yield from _smaller(case, ("messages", at), message)
     for at, tool in enumerate(case.tools or ()):
@@ -147,90 +134,3 @@ def _without(case: Case, path: Path) -> Case:
         if isinstance(required, list):
             return smaller.put((*path[:-2], "required"), [name for name in required if name != path[-1]])
     return smaller
-
-
-def _shorten_texts(case: Case, _: Dialect) -> Iterator[Case]:
-    slots = [slot for slot in slots_of(case) if slot.is_text and (slot.value or slot.field != "content")]
-    for slot in slots:
-        text = slot.value
-        if len(text) == 1 and text in ascii_lowercase:
-            continue
-        unused = next((it for it in ascii_lowercase if all(it != other.value for other in slots)), "a")
-        yield slot.set(case, unused)
-        if len(text) > 1:
-            yield slot.set(case, "a" * len(text))
-            yield from (slot.set(case, shorter) for shorter in _cuts(text))
-
-
-def _cuts(text: str) -> Iterator[str]:
-    size = len(text) // 2
-    while size:
-        starts = range(0, len(text), size) if text.strip(text[0]) else (0,)
-        yield from (text[:start] + text[start + size :] for start in starts)
-        size //= 2
-
-
-def _shorten_names(case: Case, _: Dialect) -> Iterator[Case]:
-    """A name, key or id changes everywhere at once, so that calls still match their tools and results."""
-    alphabets = {"name": "fghijklmn", "key": "xyzuvw", "parameter": "xyzuvw", "id": "123456789"}
-    named = [slot for slot in slots_of(case) if slot.field in alphabets]
-    taken = {slot.value for slot in named}
-    for slot in {slot.value: slot for slot in named}.values():
-        fresh = next((it for it in alphabets[slot.field] if it not in taken), None)
-        if fresh and slot.value not in list(alphabets[slot.field]):
-            yield _renamed(case, named, slot.value, fresh)
-            for shorter in _cuts(slot.value) if slot.field != "id" else ():
-                if shorter not in taken:
-                    yield _renamed(case, named, slot.value, shorter)
-
-
-def _renamed(case: Case, named: list[Slot], old: str, new: str) -> Case:
-    for slot in named:
-        if slot.value == old:
-            case = slot.set(case, new)
-    for at, message in enumerate(case.messages):
-        for key in ("tool_call_id", "name") if message["role"] == "tool" else ():
-            if message.get(key) == old:
-                case = case.put(("messages", at, key), new)
-    for slot in slots_of(case):
-        if slot.field == "required" and isinstance(slot.value, list):
-            case = slot.set(case, [new if name == old else name for name in slot.value])
-    return case
-
-
-def _neutralize(case: Case, _: Dialect) -> Iterator[Case]:
-    """Characters that must be there but need not be themselves become "a", which also takes a user's words out."""
-    for slot in slots_of(case):
-        text = slot.value if slot.is_text and len(slot.value) > 1 else ""
-        size = len(text) // 2
-        while size:
-            for start in range(0, len(text), size):
-                if (piece := text[start : start + size]).strip("a"):
-                    yield slot.set(case, text[:start] + "a" * len(piece) + text[start + size :])
-            size //= 2
-
-
-def _letters_in_order(case: Case, _: Dialect) -> Iterator[Case]:
-    """One-letter texts read a, b, c, so that each can be found in the render."""
-    letters = [
-        slot for slot in slots_of(case) if slot.is_text and len(slot.value) == 1 and slot.value in ascii_lowercase
-    ]
-    for number, slot in enumerate(letters):
-        case = slot.set(case, ascii_lowercase[number % 26])
-    yield case
-
-
-PASSES: tuple[Callable[[Case, Dialect], Iterator[Case]], ...] = (
-    _keep_one_stretch,
-    _drop_context,
-    _drop_messages,
-    _drop_calls,
-    _letters_for_all,
-    _tame,
-    _drop_fields,
-    _shorten_texts,
-    _shorten_names,
-    _neutralize,
-    neutralize_rest,
-    _letters_in_order,
-)
