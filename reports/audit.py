@@ -30,7 +30,8 @@ def print_audit(terminal: Terminal, report: Report) -> None:
         if at_least(finding.severity, terminal.show):
             terminal.finding(model.spec.name, _abridged(finding), replay=False)
     if findings:
-        terminal.console.print(_table(findings, total), "")
+        terminal.block(_table(findings, total))
+        terminal.line("")
     for result in report.results:
         if result.reason and (result.status != "not-applicable" or result.property == _ALWAYS_SAID):
             is_doubt = result.status == "unchecked"

@@ -3,6 +3,7 @@
 import textwrap
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from titofuzz.reports.text import (
     known_remark,
     printable,
     rows_remark,
+    spelled_tokens,
     strips_remark,
     visible_token,
 )
@@ -73,6 +75,7 @@ def _strips(strips: list[Strip], width: int) -> list[Text]:
     room = max(30, width - indent - 2)
     # Bars would drown a stand-in vocabulary's one-byte tokens.
     bar = "│" if any(len(token) > 1 and token[0] not in "<[" for it in strips for token in it.tokens) else ""
+    strips = strips if bar else [replace(strip, tokens=spelled_tokens(strip)) for strip in strips]
     windows = [_window(strip, bar, room) for strip in strips]
     column = indent + max(window.lead for window in windows)
     lines = []
@@ -85,8 +88,8 @@ def _strips(strips: list[Strip], width: int) -> list[Text]:
             line.append(bar, "dim")
         lines.append(line.append("…" if strip.start + last < strip.total else "", "dim"))
         if strip.mask:
-            marks = (("1" if strip.mask[at] else "0").ljust(widths[at]) for at in range(first, last))
-            lines.append(Text(" " * cell_len(label) + "".join(marks), "cyan"))
+            marks = (("1" if strip.mask[at] else "0").ljust(widths[at]) for at in range(first, last) if widths[at])
+            lines.append(Text((" " * cell_len(label) + "".join(marks)).rstrip(), "cyan"))
     if remark := strips_remark(strips):
         lines.append(Text(f"{' ' * indent}{remark}" if strips[0].mark is None else f"{' ' * column}^ {remark}", "red"))
     return lines

@@ -2,8 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from titofuzz.errors import UsageError
 
@@ -12,6 +14,12 @@ LAST_RUN = STATE_FOLDER / "last-run.json"
 
 
 def write_atomically(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Whatever goes wrong, the file is either the old one or the whole new one."""
     # A device such as /dev/stdout cannot be replaced, and a link should go on pointing where it did.
     in_place = path.exists() and not path.is_file()
@@ -19,8 +27,8 @@ def write_atomically(path: Path, text: str) -> None:
     draft = target if in_place else target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
         draft.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", encoding="utf-8", newline="\n") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            yield file
             file.flush()
             if not in_place:
                 os.fsync(file.fileno())

@@ -34,7 +34,18 @@ def remember(report: Report) -> None:
 def read_named_or_last(path: Path | None) -> Report:
     if path is None and not LAST_RUN.exists():
         raise UsageError("there is no earlier run in this folder; name a JSON report")
-    return read_report(path or LAST_RUN)
+    return read_check_report(path or LAST_RUN)
+
+
+def read_check_report(path: Path) -> Report:
+    """Audits and comparisons of models have the same format, but their cells mean something else."""
+    report, wanted = read_report(path), "and this needs one of `titofuzz check`"
+    if report.rows is not None:
+        raise UsageError(f"{path} is the report of an audit, {wanted}; run the audit again, or `shrink` a row")
+    # The row of a comparison is named after both models.
+    if not report.uses and {it.model for it in report.results} - {it.spec.name for it in report.models}:
+        raise UsageError(f"{path} is the report of a diff, {wanted}; run the diff again, or a finding's script")
+    return report
 
 
 def read_report(path: Path) -> Report:

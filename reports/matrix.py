@@ -51,7 +51,8 @@ def matrix(report: Report) -> Text:
             remarks.append(f"{record.coverage.share:4.0%} of branches")
         remarks += ["stand-in vocabulary"] if record and record.stand_in else []
         remarks += ["stops inferred"] if record and record.stops_inferred else []
-        lines.append(line.append(" " + ", ".join(remarks), "dim"))
+        line.append(" " + ", ".join(remarks), "dim").rstrip()
+        lines.append(line)
     marks = MARKS | ({"known": _KNOWN} if any(it.known for _, it in report.findings("warning")) else {})
     legend = (
         Text.assemble((mark, style), " ", (name.replace("-", " "), "dim")) for name, (mark, style) in marks.items()

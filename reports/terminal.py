@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from titofuzz.data.finding import SEVERITIES, Finding, Severity, at_least
@@ -44,6 +44,16 @@ class Terminal:
         style = "dim" if finding.known else SEVERITY_STYLES[finding.severity].removeprefix("bold ")
         self.line(f"{label} {finding.severity} {model}, {finding.id}: {finding.summary}{reason}", style)
 
+    def sighting(self, model: str, finding: Finding) -> None:
+        self.line(f"found {finding.severity} {model}, {finding.id}; the search goes on, and the details follow", "dim")
+
+    def block(self, renderable: RenderableType) -> None:
+        """A table or wrapped prose, without the spaces that rich pads its lines with."""
+        for segments in self.console.render_lines(renderable, pad=False):
+            line = Text.assemble(*((it.text, it.style or "") for it in segments))
+            line.rstrip()
+            self.console.print(line, soft_wrap=True)
+
     def absence(self, record: ModelRecord) -> None:
         self.line(f"{'skipped' if record.skipped else 'unchecked'} {record.spec.name}: {record.error}", "magenta")
 
@@ -78,7 +88,8 @@ class Terminal:
         """`listed_by` tells how to see the folded findings, where --show is not the way."""
         if report.baseline:
             self._differences(report)
-        if report.results:
+        # A matrix of nothing but question marks would push the reason off the screen.
+        if report.results and not (report.models and all(record.error for record in report.models)):
             self.console.print(matrix(report), soft_wrap=True)
         counts = Counter(finding.severity for _, finding in report.findings() if not finding.known)
         new = "new " if report.baseline else ""

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -27,6 +28,25 @@ def printable_lines(text: str) -> str:
 @lru_cache(maxsize=8192)
 def visible_token(token: str) -> str:
     return printable(token.translate(_VISIBLE_WHITESPACE))
+
+
+def spelled_tokens(strip: Strip) -> list[str]:
+    """A stand-in vocabulary has a token for each byte. A character goes on its first byte, and leaves the rest empty.
+
+    One that the mark or the mask cuts through stays in bytes.
+    """
+    tokens = list(strip.tokens)
+    for at, id in enumerate(strip.ids[: len(tokens)]):
+        if not 0xC0 <= id < 0x100:
+            continue
+        end = at + 2 + (id >= 0xE0) + (id >= 0xF0)
+        is_cut = strip.mark is not None and at < strip.mark - strip.start < end
+        if is_cut or len(set((strip.mask or [])[at:end])) > 1:
+            continue
+        if tokens[at:end] == [f"<0x{byte:02X}>" for byte in strip.ids[at:end]]:
+            with suppress(ValueError):
+                tokens[at:end] = [bytes(strip.ids[at:end]).decode(), *[""] * (end - at - 1)]
+    return tokens
 
 
 def quoted(value: Any) -> str:

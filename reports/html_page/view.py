@@ -17,6 +17,7 @@ from titofuzz.reports.text import (
     plural,
     printable,
     rows_remark,
+    spelled_tokens,
     strips_remark,
     visible_token,
 )
@@ -98,17 +99,22 @@ def _finding(overview: Overview, result: Result, finding: Finding) -> View:
 def _strip(strip: Strip) -> View:
     """A stand-in vocabulary spells each word byte by byte, so a run of its bytes becomes one chip without an id."""
     marked = None if strip.mark is None else strip.mark - strip.start
-    is_byte = [token == chr(id) if 0 <= id < 128 else False for id, token in zip(strip.ids, strip.tokens, strict=False)]
+    tokens = spelled_tokens(strip)
+    is_byte = [
+        spelled != token or (0 <= id < 128 and token == chr(id))
+        for id, token, spelled in zip(strip.ids, strip.tokens, tokens, strict=False)
+    ]
     mask = strip.mask or [0] * len(is_byte)
     starts = [
         at
         for at in range(len(is_byte))
-        if not (at and is_byte[at] and is_byte[at - 1] and mask[at] == mask[at - 1] and marked not in (at, at - 1))
+        if (tokens[at] or not is_byte[at])
+        and not (at and is_byte[at] and is_byte[at - 1] and mask[at] == mask[at - 1] and marked not in (at, at - 1))
     ]
     runs = list(pairwise([*starts, len(is_byte)]))
     return {
         "label": printable(strip.label),
-        "tokens": [visible_token("".join(strip.tokens[at:end])) for at, end in runs],
+        "tokens": [visible_token("".join(tokens[at:end])) for at, end in runs],
         "ids": [strip.ids[at] if end == at + 1 else None for at, end in runs],
         "mask": [mask[at] for at in starts] if strip.mask else None,
         "marked": None if marked is None else bisect_left(starts, marked),

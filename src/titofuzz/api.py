@@ -1,19 +1,19 @@
 """The engine, for Python callers."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from titofuzz.data.case import Case
-from titofuzz.data.finding import Use
+from titofuzz.data.finding import USES, Use
 from titofuzz.data.messages import is_valid
 from titofuzz.data.report import Report
 from titofuzz.data.spec import ModelSpec, Settings
-from titofuzz.engine.run import Run
+from titofuzz.engine.run import Run, require_tested
 from titofuzz.errors import UsageError
 from titofuzz.models.model import Model
 from titofuzz.models.sources import expand, with_distinct_names
+from titofuzz.models.zoo import with_keys
 from titofuzz.properties import Trial, Violation, select_properties
 from titofuzz.reports.baseline import existing_baseline
 
@@ -32,11 +32,23 @@ def check(
     """What `titofuzz check` does. Further keywords are those of a zoo entry, such as `template` or `stop_tokens`."""
     if not models:
         raise UsageError("name at least one model")
+    for model in models:
+        if not isinstance(model, str | Path | ModelSpec):
+            raise UsageError(f"a model is a hub id or a path, not a {type(model).__name__}; save a tokenizer first")
     entry = {key: str(value) if isinstance(value, Path) else value for key, value in entry.items()}
     specs = [spec for model in models for spec in ([model] if isinstance(model, ModelSpec) else expand(str(model)))]
-    settings = Settings(tuple(properties), tuple(uses), examples, time, seed, jobs)
-    specs = [replace(spec, **entry) for spec in with_distinct_names(specs)]
-    return Run(specs, settings, baseline=existing_baseline(Path(baseline)) if baseline else None).finish()
+    settings = Settings(_names(properties), cast(tuple[Use, ...], _names(uses)), examples, time, seed, jobs)
+    if not settings.uses or not set(settings.uses) <= set(USES):
+        raise UsageError(f"uses should be some of {', '.join(USES)}, not {uses!r}")
+    specs = [with_keys(spec, entry) for spec in with_distinct_names(specs)]
+    run = Run(specs, settings, baseline=existing_baseline(Path(baseline)) if baseline else None)
+    require_tested(entry, run.properties)
+    return run.finish()
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    """A single string would otherwise be read letter by letter."""
+    return tuple(map(str.strip, names.split(",")) if isinstance(names, str) else names)
 
 
 def violations(property: str, model: Model, case: Case) -> list[Violation]:

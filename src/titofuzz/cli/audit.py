@@ -12,7 +12,6 @@ from titofuzz.cli.progress import progress_bar
 from titofuzz.cli.verdict import open_terminal
 from titofuzz.data.report import Exit, Report
 from titofuzz.reports.audit import affected_rows, print_audit
-from titofuzz.reports.files import check_writable
 from titofuzz.reports.outputs import write_outputs
 from titofuzz.reports.terminal import make_console
 from titofuzz.reports.text import plural
@@ -20,8 +19,8 @@ from titofuzz.reports.text import plural
 
 def run(arguments: Namespace) -> Exit:
     data = DataFile(arguments.data)
-    check_writable([getattr(arguments, name) for name in ("clean", "affected", *FORMATS)], [data.path])
-    audit, terminal = Audit(data, brief_of(arguments, data), arguments.jobs), open_terminal(arguments, [data.path])
+    brief = brief_of(arguments, data, [getattr(arguments, name) for name in ("clean", "affected", *FORMATS)])
+    audit, terminal = Audit(data, brief, arguments.jobs), open_terminal(arguments, [data.path])
     with progress_bar(make_console(stderr=True), "rows") as bar:
         task = bar.add_task("", total=None)
         report = audit.finish(lambda done: bar.update(task, completed=done, total=data.expected_rows()))

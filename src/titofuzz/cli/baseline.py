@@ -15,8 +15,6 @@ from titofuzz.reports.text import plural
 
 def run(arguments: Namespace) -> Exit:
     report = read_named_or_last(arguments.report)
-    if report.rows is not None:
-        raise UsageError("that is the report of an audit; a baseline is made from one of `titofuzz check`")
     if all(record.error for record in report.models):
         raise UsageError("the report has no model that was checked, so there is nothing to accept")
     path = arguments.baseline or _baseline_of(report)

@@ -6,13 +6,15 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from titofuzz.cli.naming import files_of, may_name_entry, with_template
 from titofuzz.cli.progress import progress_bar
 from titofuzz.cli.settings import baseline_of, settings_of
 from titofuzz.cli.verdict import conclude, open_terminal
 from titofuzz.data.finding import at_least
 from titofuzz.data.report import Exit, Report
 from titofuzz.data.spec import ModelSpec
-from titofuzz.engine.run import Finished, Found, Run
+from titofuzz.engine.run import Finished, Found, Run, require_tested
+from titofuzz.errors import UsageError
 from titofuzz.models.sources import builtin_models, expand, is_collection, with_distinct_names
 from titofuzz.models.zoo import ZOO_FILE, Zoo, read_zoo
 from titofuzz.plugins import import_plugins
@@ -26,8 +28,9 @@ def run(arguments: Namespace) -> Exit:
     if zoo:
         import_plugins(zoo.plugins, zoo.path.parent)
     specs, baseline = _specs(arguments, zoo), baseline_of(arguments, zoo)
-    terminal = open_terminal(arguments, inputs=[baseline, zoo.path if zoo else None])
+    terminal = open_terminal(arguments, inputs=[baseline, zoo.path if zoo else None, *files_of(*specs)])
     search = Run(shard_of(specs, arguments.shard), settings_of(arguments), baseline=baseline)
+    require_tested(vars(arguments), search.properties)
     try:
         with suppress(KeyboardInterrupt):
             _follow(search, terminal, arguments.verbose)
@@ -40,8 +43,10 @@ def _zoo(arguments: Namespace) -> Zoo | None:
     """./zoo.toml counts when nothing else is named, or when a bare word that is no file may be one of its names."""
     if arguments.zoo:
         return read_zoo(arguments.zoo)
-    may_name_entry = any(not Path(it).exists() and not set(it) & set("/:") for it in arguments.models)
-    wanted = may_name_entry or not (arguments.models or arguments.template)
+    for name in arguments.models:
+        if name.lower().endswith(".toml"):
+            raise UsageError(f"to check the models of a zoo file, write --zoo {name}")
+    wanted = any(map(may_name_entry, arguments.models)) or not (arguments.models or arguments.template)
     return read_zoo(Path(ZOO_FILE)) if wanted and Path(ZOO_FILE).exists() else None
 
 
@@ -55,14 +60,13 @@ def _specs(arguments: Namespace, zoo: Zoo | None) -> list[ModelSpec]:
         for name in arguments.models
         for spec in ([by_name[name]] if name in by_name and (zoo or not Path(name).exists()) else expand(name))
     ]
-    overrides = {key: value for key in ("template", "bridge", "mask", "weights") if (value := getattr(arguments, key))}
-    if "template" in overrides and Path(arguments.template).is_file():
-        overrides["template"] = str(Path(arguments.template).absolute())
-    return [replace(spec, **overrides) for spec in with_distinct_names(specs or entries)]
+    overrides = {key: value for key in ("bridge", "mask", "weights") if (value := getattr(arguments, key))}
+    named = with_distinct_names(specs or entries)
+    return [replace(with_template(spec, arguments.template), **overrides) for spec in named]
 
 
 def _follow(search: Run, terminal: Terminal, verbose: bool) -> None:
-    announced = set()
+    announced: set[tuple[str | None, str]] = set()
     with progress_bar(terminal.console, "models") as bar, closing(search.events()) as events:
         task = bar.add_task("loading", total=len(search.specs))
         for event in events:
@@ -70,10 +74,13 @@ def _follow(search: Run, terminal: Terminal, verbose: bool) -> None:
                 terminal.model(event.record, event.results, verbose)
                 bar.advance(task)
             elif at_least(event.finding.severity, terminal.show) and not _may_be_known(event, search):
-                # The diagnostics wait for the model's last case, which under --time can be hours away.
-                if (event.model, event.finding.severity) not in announced:
-                    announced.add((event.model, event.finding.severity))
-                    terminal.headline("found", event.model, event.finding)
+                # The diagnostics wait for the model's last case, which under --time can be hours away. Otherwise
+                # they are seconds away, and a log needs only a first sign of how the run is going.
+                timed = bool(search.settings.time)
+                news = (event.model if timed else None, event.finding.severity)
+                if news not in announced and (timed or not terminal.console.is_terminal):
+                    announced.add(news)
+                    terminal.sighting(event.model, event.finding)
                 found = f"{event.model}: {event.finding.severity} in {event.property}: {event.finding.summary}"
                 bar.update(task, description=printable(found), refresh=True)
 

@@ -4,11 +4,13 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
+from titofuzz.cli.naming import files_of, one_model
 from titofuzz.cli.options.diffing import ASPECTS
+from titofuzz.cli.verdict import check_outputs
 from titofuzz.data.report import Exit
-from titofuzz.data.spec import ModelSpec, Settings
+from titofuzz.data.spec import Settings
 from titofuzz.errors import UsageError
-from titofuzz.models.sources import expand, is_template_file, with_distinct_names
+from titofuzz.models.sources import is_template_file, with_distinct_names
 from titofuzz.reports.changes import compare_reports
 from titofuzz.reports.diff_terminal import print_changes, print_model_diff
 from titofuzz.reports.files import write_atomically
@@ -49,12 +51,13 @@ def _diff_models(arguments: Namespace, terminal: Terminal) -> Exit:
     # Imported late, so that comparing two reports starts at once.
     from titofuzz.engine.diff.run import diff_models
 
-    specs = with_distinct_names([_one_model(arguments.old), _one_model(arguments.new)])
-    host = _one_model(arguments.tokenizer) if arguments.tokenizer else None
+    specs = with_distinct_names([one_model(arguments.old), one_model(arguments.new)])
+    host = one_model(arguments.tokenizer) if arguments.tokenizer else None
     if host and not any(is_template_file(Path(spec.source)) for spec in specs):
         raise UsageError("--tokenizer is for bare templates, and both of these have a tokenizer")
     if host and is_template_file(Path(host.source)):
         raise UsageError("--tokenizer needs a hub id or a model's folder, not a template file")
+    check_outputs(arguments, files_of(*specs, host))
     aspects = [aspect for aspect in ASPECTS if aspect in (arguments.only or ASPECTS)]
     settings = Settings(examples=arguments.examples, time=arguments.time, seed=arguments.seed)
     with terminal.console.status("comparing"):
@@ -62,10 +65,3 @@ def _diff_models(arguments: Namespace, terminal: Terminal) -> Exit:
     print_model_diff(terminal, report)
     write_outputs(report, vars(arguments) | {"fail_on": "note"})
     return report.exit_status("note")
-
-
-def _one_model(source: str) -> ModelSpec:
-    specs = expand(source)
-    if len(specs) > 1:
-        raise UsageError(f"{source} holds {len(specs)} models or templates; name one of them")
-    return specs[0]

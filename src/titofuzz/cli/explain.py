@@ -1,41 +1,62 @@
 """titofuzz explain"""
 
 from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Sequence
 
 from rich.table import Table
 from rich.text import Text
 
 from titofuzz.data.report import Exit
-from titofuzz.properties import Property, select_properties
+from titofuzz.properties import select_properties
 from titofuzz.properties.severity import ceiling
+from titofuzz.properties.violation import Fault
 from titofuzz.reports.diagnostic import SEVERITY_STYLES
-from titofuzz.reports.terminal import make_console
+from titofuzz.reports.terminal import Terminal, make_console
+
+_SUBJECTS = {
+    "tool-prefix": "a tool result",
+    "turn-prefix": "a message",
+    "rollout": "a message",
+    "stop-token": "a reply",
+}
+"""What a finding would name in the place of `{subject}`."""
 
 
 def run(arguments: Namespace) -> Exit:
     """Takes a property, a family or a finding's id."""
-    console = make_console()
+    terminal = Terminal(make_console())
     if arguments.property is None:
         table = Table.grid(padding=(0, 2))
         for property in select_properties():
             table.add_row(Text(property.family, "dim"), Text(property.name, "bold"), property.definition.split("\n")[0])
-        console.print(table)
+        terminal.block(table)
         return Exit.CLEAN
-    for property in select_properties([arguments.property.partition("/")[0]]):
-        console.print(
-            Text.assemble((property.name, "bold"), f"  ({property.family}; hurts {', '.join(property.uses)})\n")
-        )
+    name, *rest = arguments.property.split("/")
+    for number, property in enumerate(select_properties([name])):
+        about = f"  ({property.family}; hurts {', '.join(property.uses)})\n"
+        terminal.block(Text.assemble("\n" * bool(number), (property.name, "bold"), about))
         for paragraph in property.definition.split("\n\n"):
-            console.print(paragraph.replace("\n", " ") + "\n")
-        console.print("The ways it breaks, with their severity on plain input:\n", _faults(property), "")
+            terminal.block(Text(paragraph.replace("\n", " ") + "\n"))
+        named = [fault for fault in property.faults if fault.kind in rest[:1]]
+        lead = "This way of breaking it, with its" if named else "The ways it breaks, with their"
+        terminal.block(Text(f"{lead} severity on plain input:\n"))
+        terminal.block(_faults(named or property.faults, _SUBJECTS.get(property.name, "a text or value")))
     return Exit.CLEAN
 
 
-def _faults(property: Property) -> Table:
+def _faults(faults: Sequence[Fault], subject: str) -> Table:
+    """Faults with the same remedy stand together, above it."""
+    by_remedy: dict[str, list[Fault]] = defaultdict(list)
+    for fault in faults:
+        by_remedy[fault.remedy].append(fault)
     table = Table.grid(padding=(0, 2))
-    for fault in property.faults:
-        words = Text(fault.summary.replace("{subject}", "something"))
-        if fault.remedy:
-            words.append(f"\n{fault.remedy}", "dim")
-        table.add_row(Text(ceiling(fault), SEVERITY_STYLES[ceiling(fault)]), fault.kind, words)
+    for remedy, group in by_remedy.items():
+        if table.row_count:
+            table.add_row()
+        for fault in group:
+            summary = Text(fault.summary.replace("{subject}", subject))
+            table.add_row(Text(ceiling(fault), SEVERITY_STYLES[ceiling(fault)]), fault.kind, summary)
+        if remedy:
+            table.add_row("", "", Text(f"Fix: {remedy}", "dim"))
     return table

@@ -12,9 +12,8 @@ from titofuzz.reports.files import STATE_FOLDER, check_writable
 def settings_of(arguments: Namespace) -> Settings:
     check_writable([arguments.corpus and Path(arguments.corpus, "corpus.json")])
     corpus = arguments.corpus or (str(STATE_FOLDER / "corpus") if arguments.time else None)
-    properties = tuple(name for names in arguments.property for name in names.split(","))
     return Settings(
-        properties, arguments.uses, arguments.examples, arguments.time, arguments.seed, arguments.jobs, corpus
+        arguments.property, arguments.uses, arguments.examples, arguments.time, arguments.seed, arguments.jobs, corpus
     )
 
 

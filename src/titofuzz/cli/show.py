@@ -5,13 +5,12 @@ from argparse import Namespace
 from titofuzz.audit.viewing import Show
 from titofuzz.cli.one_model import on_one_row
 from titofuzz.data.report import Exit
-from titofuzz.reports.files import check_writable, write_atomically
+from titofuzz.reports.files import write_atomically
 from titofuzz.reports.terminal import make_console
 
 
 def run(arguments: Namespace) -> Exit:
-    check_writable([arguments.html], [arguments.data])
-    _, view = on_one_row(arguments, Show)
+    _, view = on_one_row(arguments, [arguments.html], Show)
     if arguments.html:
         write_atomically(arguments.html, view.html_page())
     console = make_console()

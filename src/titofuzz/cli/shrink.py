@@ -6,15 +6,15 @@ from titofuzz.audit.shrinking import Shrink, Shrunk
 from titofuzz.cli.one_model import on_one_row
 from titofuzz.data.case import to_json
 from titofuzz.data.report import Exit
-from titofuzz.reports.files import check_writable, write_atomically
+from titofuzz.reports.files import write_atomically
 from titofuzz.reports.terminal import Terminal, make_console
 from titofuzz.reports.text import plural, quoted
 
 
 def run(arguments: Namespace) -> Exit:
-    check_writable([arguments.output, arguments.script], [arguments.data])
+    outputs = [arguments.output, arguments.script]
     terminal = Terminal(make_console())
-    name, outcome = on_one_row(arguments, lambda brief, row: Shrink(brief, row, arguments.id))
+    name, outcome = on_one_row(arguments, outputs, lambda brief, row: Shrink(brief, row, arguments.id))
     shrunk: Shrunk | None = outcome
     if shrunk is None:
         terminal.line(f"Row {arguments.row} has no fault on {name}. `titofuzz audit` finds the rows that do.")

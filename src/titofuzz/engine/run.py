@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding
@@ -19,7 +19,7 @@ from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.job import CheckModel
 from titofuzz.engine.pool import Pool, WorkerDiedError, default_jobs
 from titofuzz.engine.worker import Link
-from titofuzz.errors import TitofuzzError, UnreachableError
+from titofuzz.errors import TitofuzzError, UnreachableError, UsageError
 from titofuzz.plugins import import_paths, make_importable
 from titofuzz.properties import Property, select_properties
 from titofuzz.reports.baseline import read_baseline
@@ -27,6 +27,7 @@ from titofuzz.reports.baseline_comparison import Comparison
 from titofuzz.reports.merging import joined
 
 _LIBRARIES = ("titofuzz", "transformers", "tokenizers", "jinja2", "hypothesis")
+_TESTED_BY = {"bridge": "rollout", "mask": "mask", "weights": "tokenizer-config"}
 
 
 class Found(NamedTuple):
@@ -168,6 +169,13 @@ class Run:
         if error is None:  # Whoever stops a run does not need each waiting model listed as a regression.
             return finished._replace(changes=[], cut_short=True)
         return finished._replace(cut_short=isinstance(error, WorkerDiedError))
+
+
+def require_tested(options: Mapping[str, Any], properties: Sequence[Property]) -> None:
+    """A run that was handed a function, and never called it, must not come out green."""
+    for option, tester in _TESTED_BY.items():
+        if options.get(option) and all(it.name != tester for it in properties):
+            raise UsageError(f"the {option} option needs the property {tester}, which is not among those chosen")
 
 
 @cache

@@ -10,7 +10,7 @@ from titofuzz.errors import LoadError, first_line
 from titofuzz.models.gguf_file import read_gguf_templates
 from titofuzz.models.hub import download
 from titofuzz.models.model import Model, Origin
-from titofuzz.models.sources import is_template_file, local_path, resolve
+from titofuzz.models.sources import BUILTIN, builtin_models, is_template_file, local_path, resolve
 from titofuzz.models.stand_in import stand_in_markers, stand_in_source, stand_in_tokenizer
 from titofuzz.models.template import compile_templates
 
@@ -25,6 +25,8 @@ def load_model(source: ModelSpec | str | Path, on_fetched: Callable[[], None] = 
         raise LoadError(spec.problem)
     path = local_path(spec.source)
     if path is not None and not path.exists():
+        if spec.source.startswith(BUILTIN):
+            raise LoadError(f"no such built-in model; there are {', '.join(it.name for it in builtin_models())}")
         raise LoadError(f"no such file or folder: {spec.source}")
     if path is not None and path.is_file():
         return _load_bare(spec, path, on_fetched)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from titofuzz.data.spec import ModelSpec
 from titofuzz.errors import UsageError
-from titofuzz.models.sources import BUILTIN, expand, with_distinct_names
+from titofuzz.models.sources import BUILTIN, expand, is_template_file, with_distinct_names
 
 ZOO_FILE = "zoo.toml"
 _ENTRY_KEYS = [field.name for field in fields(ModelSpec) if field.name not in ("name", "problem")]
@@ -51,6 +51,21 @@ def read_zoo(path: Path) -> Zoo:
     return Zoo(path, with_distinct_names(models), baseline_path, [str(plugin) for plugin in plugins])
 
 
+def with_keys(spec: ModelSpec, keys: dict[str, Any]) -> ModelSpec:
+    """The entry with these keys set, which are checked as those in a file are."""
+    if problem := _unknown_key(keys, _ENTRY_KEYS):
+        raise UsageError(problem)
+    try:
+        return _ENTRY.validate_python(vars(spec) | keys)
+    except ValidationError as error:
+        raise UsageError(_complaint(error)) from None
+
+
+def _complaint(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{first['loc'][0]}: {first['msg']}"
+
+
 def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[ModelSpec]:
     entry = defaults | (entry if isinstance(entry, dict) else {"source": entry})
     problem = _unknown_key(entry, _ENTRY_KEYS)
@@ -62,15 +77,14 @@ def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[
         try:
             return _located(_ENTRY.validate_python({**entry, "name": name}), path.parent)
         except ValidationError as error:
-            first = error.errors()[0]
-            problem = f"{first['loc'][0]}: {first['msg']}"
+            problem = _complaint(error)
     return [ModelSpec(name, str(entry.get("source", "")), problem=f"{path.name}, [models.{name}]: {problem}")]
 
 
 def _located(spec: ModelSpec, folder: Path) -> list[ModelSpec]:
     def beside(text: str) -> str:
         path = folder / Path(text).expanduser()
-        is_path = path.exists() or text.startswith(".") or text.count("/") > 1 or text.endswith(".jinja")
+        is_path = path.exists() or text.startswith(".") or text.count("/") > 1 or is_template_file(path)
         return str(path.absolute()) if is_path and not text.startswith(BUILTIN) else text
 
     found = expand(beside(spec.source))

@@ -7,20 +7,21 @@ from titofuzz.cli.options.common import (
     MODEL,
     AddCommand,
     jobs_option,
+    named,
     output_options,
-    positive,
+    property_option,
+    search_options,
     template_option,
     uses_option,
     verdict_options,
 )
-from titofuzz.data.spec import Settings
 
 
 def add_commands(command: AddCommand) -> None:
     check_options(command("check", "search models for faults"))
     _replay(command("replay", "check a report's counterexamples again"))
     command("explain", "say what a property means").add_argument(
-        "property", nargs="?", help="leave out to list them all"
+        "property", nargs="?", help="a property, a family or a finding's id; leave out to list them all"
     )
 
 
@@ -28,25 +29,15 @@ def check_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "models",
         nargs="*",
+        type=named,
         metavar="MODEL",
         help=f"{MODEL}; a folder of these; or a name in the zoo (default: ./zoo.toml, or else the built-in models)",
     )
     parser.add_argument("--zoo", type=Path, metavar="FILE", help="a zoo.toml")
     template_option(parser)
-    parser.add_argument(
-        "-p", "--property", nargs="+", action="extend", default=[], metavar="NAME", help="properties or families"
-    )
+    property_option(parser)
     uses_option(parser)
-    effort = parser.add_mutually_exclusive_group()
-    effort.add_argument(
-        "--examples",
-        type=positive(int),
-        default=Settings.examples,
-        metavar="N",
-        help="least cases per cell (default: 300)",
-    )
-    effort.add_argument("--time", type=positive(float), metavar="SECONDS", help="fuzz for this long")
-    parser.add_argument("--seed", type=int, default=Settings.seed, metavar="N", help="default: 0")
+    search_options(parser, "per cell")
     jobs_option(parser)
     parser.add_argument(
         "--corpus",
@@ -63,11 +54,14 @@ def check_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--bridge",
+        type=named,
         metavar="LOOP",
         help="the rollout loop to test: MODULE:FUNCTION, titofuzz (default), reencode, dummy-delta, fork, trl, "
         "renderers or miles",
     )
-    parser.add_argument("--mask", metavar="MODULE:FUNCTION", help="test this mask function, not the generation tags")
+    parser.add_argument(
+        "--mask", type=named, metavar="MODULE:FUNCTION", help="test this mask function, not the generation tags"
+    )
     parser.add_argument("--weights", action="store_true", help="also look for control tokens that were never trained")
     output_options(parser)
 

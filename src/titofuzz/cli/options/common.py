@@ -18,7 +18,7 @@ AddCommand = Callable[[str, str], argparse.ArgumentParser]
 
 def template_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--template", metavar="FILE", help="use this template file, or the model's template of this name"
+        "--template", type=named, metavar="FILE", help="use this template file, or the model's template of this name"
     )
 
 
@@ -31,6 +31,33 @@ def uses_option(parser: argparse.ArgumentParser) -> None:
         metavar="USES",
         help="of rl,sft,serving (default: rl,sft)",
     )
+
+
+def property_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-p", "--property", nargs="+", action=_Properties, default=(), metavar="NAME", help="properties or families"
+    )
+
+
+class _Properties(argparse.Action):
+    def __call__(self, _: argparse.ArgumentParser, namespace: argparse.Namespace, words: Any, *__: Any) -> None:
+        for word in words:
+            if set(word) & set(":/"):
+                raise argparse.ArgumentError(self, f"{word!r} is no property's name; put models and files before -p")
+        namespace.property += tuple(name.strip() for word in words for name in word.strip(",").split(","))
+
+
+def search_options(parser: argparse._ActionsContainer, unit: str) -> None:
+    effort = parser.add_mutually_exclusive_group()
+    effort.add_argument(
+        "--examples",
+        type=positive(int),
+        default=Settings.examples,
+        metavar="N",
+        help=f"least cases {unit} (default: %(default)s)",
+    )
+    effort.add_argument("--time", type=positive(float), metavar="SECONDS", help="fuzz for this long")
+    parser.add_argument("--seed", type=int, default=Settings.seed, metavar="N", help="default: %(default)s")
 
 
 def jobs_option(parser: argparse.ArgumentParser) -> None:
@@ -62,6 +89,13 @@ def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
         return value
 
     return parse
+
+
+def named(text: str) -> str:
+    """An unset shell variable would otherwise mean the working folder, or no option at all."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
 
 
 def _uses(text: str) -> tuple[str, ...]:

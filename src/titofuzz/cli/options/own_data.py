@@ -7,8 +7,10 @@ from titofuzz.cli.options.common import (
     MODEL,
     AddCommand,
     jobs_option,
+    named,
     output_options,
     positive,
+    property_option,
     template_option,
     uses_option,
     verdict_options,
@@ -22,21 +24,15 @@ def add_commands(command: AddCommand) -> None:
 
 
 def _inputs(parser: argparse.ArgumentParser, name: str) -> None:
-    parser.add_argument("model", metavar="MODEL", help=f"{MODEL}; or a name in ./zoo.toml")
+    parser.add_argument("model", type=named, metavar="MODEL", help=f"{MODEL}; or a name in ./zoo.toml")
     parser.add_argument("data", type=Path, metavar=name, help="conversations or rollouts as JSONL, JSON or Parquet")
     template_option(parser)
 
 
-def _properties(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-p", "--property", nargs="+", action="extend", default=[], metavar="NAME", help="properties or families"
-    )
-    uses_option(parser)
-
-
 def _audit(parser: argparse.ArgumentParser) -> None:
     _inputs(parser, "DATA")
-    _properties(parser)
+    property_option(parser)
+    uses_option(parser)
     parser.add_argument("--max-length", type=positive(int), metavar="N", help="report the rows that N tokens cut off")
     parser.add_argument("--clean", type=Path, metavar="FILE", help="write the rows with no finding at --fail-on or up")
     parser.add_argument("--affected", type=Path, metavar="FILE", help="write the other rows")
@@ -48,7 +44,8 @@ def _audit(parser: argparse.ArgumentParser) -> None:
 def _shrink(parser: argparse.ArgumentParser) -> None:
     _inputs(parser, "FILE")
     parser.add_argument("--row", type=positive(int), default=1, metavar="N", help="default: 1")
-    _properties(parser)
+    property_option(parser)
+    uses_option(parser)
     parser.add_argument("--id", default="", metavar="ID", help="the finding whose id starts with this (default: worst)")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the result as one row of JSON")
     parser.add_argument("--script", type=Path, metavar="FILE", help="write a script that needs only transformers")
