@@ -109,6 +109,8 @@ def test_switches_function_tools_and_threads(model_of):
         ((CHAT, [1], CHAT), "not an assistant turn"),
         ((CHAT, [[1]], AGAIN), "one flat list"),
         ((CHAT, [], AGAIN), "one flat list"),
+        ((CHAT, [1, -100], AGAIN), "one flat list"),
+        ((CHAT, [1], [say("user", "\ud83d")]), "half a character"),
         ((["Hi."], [1], AGAIN), r"messages\[0\] should be a dict"),
         ((CHAT, [1], [say("critic", "No.")]), "the template rejects"),
     ],
@@ -116,6 +118,22 @@ def test_switches_function_tools_and_threads(model_of):
 def test_bad_input_is_named(model_of, arguments, complaint):
     with pytest.raises(titofuzz.RemedyError, match=complaint):
         titofuzz.bridge(model_of("builtin:reference").tokenizer, *arguments)
+
+
+def test_ids_that_go_on_after_the_stop_token_are_refused():
+    model = titofuzz.load_model("builtin:chatml")
+    model.tokenizer.pad_token = "<|im_start|>"
+    ids = titofuzz.turn_samples(model.tokenizer, CHAT)[0][0]
+    for extra in (model.encode("\n"), [model.tokenizer.pad_token_id] * 3, ids[-1:]):
+        with pytest.raises(titofuzz.RemedyError, match="without padding or whitespace"):
+            titofuzz.bridge(model.tokenizer, CHAT, ids + extra, AGAIN)
+    assert text_after(model.tokenizer, CHAT, "Hello.\n", AGAIN).startswith("<|im_end|><|im_start|>user")
+
+
+@pytest.mark.parametrize("remedy", [titofuzz.encode, titofuzz.assistant_mask, titofuzz.turn_samples])
+def test_the_other_remedies_name_half_a_character_too(model_of, remedy):
+    with pytest.raises(titofuzz.RemedyError, match="half a character"):
+        remedy(model_of("builtin:chatml").tokenizer, [CHAT[0], say("assistant", "cut \ud83d")])
 
 
 def test_it_agrees_with_the_renderers_library(model_of):

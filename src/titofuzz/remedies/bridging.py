@@ -1,6 +1,7 @@
 """The next prompt of a rollout, without encoding again what was sampled."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, takewhile
 from typing import Any
 
 from titofuzz.data.case import Message
@@ -37,8 +38,10 @@ def bridge(
     if "assistant" in roles:
         raise RemedyError("new_messages should hold only what the environment adds, not an assistant turn")
     so_far = ids.tolist() if hasattr(ids, "tolist") else ids
-    if not isinstance(so_far, list | tuple) or not so_far or type(so_far[-1]) is not int:
+    if not isinstance(so_far, list | tuple) or not so_far or type(so_far[-1]) is not int or so_far[-1] < 0:
         raise RemedyError("ids should be one flat list of token ids: the prompt and the sampled turn")
+    if _runs_past_stop(model, so_far, case.messages[-1]):
+        raise RemedyError("ids should end with the sampled turn's stop token, without padding or whitespace after it")
 
     # The whole history is rendered, since what follows a turn may depend on any of it. Only the end is encoded.
     for marked in _marked(case.messages[-1]):
@@ -51,6 +54,15 @@ def bridge(
             suffix = _suffix(model, text, seam, model.token_text(so_far[-1]))
             return None if suffix is None else [*so_far, *suffix]
     return None
+
+
+def _runs_past_stop(model: Model, ids: Sequence[int], reply: Message) -> bool:
+    """Such ids would pass for a turn that was cut off, and be closed twice."""
+    if not text_of(reply).strip() and not calls_of(reply):
+        return False  # A stop token this near the end may be the prompt's.
+    endings = (model.pad_id, *model.stop_ids)
+    blanks = takewhile(lambda id: id in endings or model.token_text(id).isspace(), reversed(ids))
+    return any(id in model.stop_ids for id in islice(blanks, 1, None))
 
 
 def _marked(reply: Message) -> Iterator[Message]:

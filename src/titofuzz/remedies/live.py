@@ -1,5 +1,6 @@
 """A model around a tokenizer that a training job is using."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -21,6 +22,7 @@ _NOT_TEMPLATE_VARIABLES = frozenset(
     }
 )
 PROMPT_OPTIONS = ("add_generation_prompt", "continue_final_message")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class _LiveModel(Model):
@@ -39,6 +41,14 @@ class _LiveModel(Model):
 
         self.renderer.template_for(case).sandbox.now = chat_template_utils.datetime.now()
         return self.renderer.render_afresh(case, prompt)
+
+    def encode(self, text: str) -> list[int]:
+        try:
+            return super().encode(text)
+        except TypeError:
+            if half := _SURROGATE.search(text):
+                raise RemedyError(f"the input holds {half[0]!a}, half a character, which cannot be encoded") from None
+            raise
 
     def has_new_tokens(self) -> bool:
         return self._backend.id_to_token(self._next_id) is not None
