@@ -12,9 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
+from common import write_figures
 
 from titofuzz import load_model
 
@@ -71,7 +73,7 @@ class Writer:
 
 
 def measure(*command):
-    """Seconds, CPU seconds, and the peak memory in MB of the process with its workers."""
+    """The time and the peak memory of the process with its workers."""
     started, spent, peak = time.perf_counter(), {}, 0
     process = psutil.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
@@ -83,7 +85,8 @@ def measure(*command):
             pass
         time.sleep(0.05)
     assert process.returncode in (0, 1), f"{command} ended with status {process.returncode}"
-    return time.perf_counter() - started, sum(spent.values()), peak / 1e6
+    seconds, cpu = time.perf_counter() - started, sum(spent.values())
+    return {"seconds": round(seconds, 2), "CPU seconds": round(cpu, 2), "megabytes": round(peak / 1e6)}
 
 
 def write(path, rows):
@@ -98,11 +101,10 @@ def scale(options, writer, folder):
         rows = (writer.chat(2, 10) for _ in range(count))
         rows = ({} if at in broken else writer.spoiled(it) if at in typed else it for at, it in enumerate(rows, 1))
         data, output = write(folder / "rows.jsonl", rows), folder / "report.json"
-        seconds, cpu, memory = measure("-m", "titofuzz", "audit", options.model, data, "--json", output)
+        cost = measure("-m", "titofuzz", "audit", options.model, data, "--json", output)
         findings = [it for result in json.loads(output.read_text())["results"] for it in result["findings"]]
         found = sorted(it["rows"] for it in findings if it["severity"] == "error")
-        verdict = "exactly the planted rows" if found == [list(typed), list(broken)] else "WRONG ROWS"
-        print(f"{count:>9,} rows: {seconds:6.1f} s, {cpu:6.1f} CPU s, {memory:4.0f} MB; {verdict}", flush=True)
+        yield f"{count:,} rows", cost | {"exactly the planted rows": found == [list(typed), list(broken)]}
 
 
 def speed(options, writer, folder):
@@ -117,19 +119,18 @@ def speed(options, writer, folder):
         data = write(folder / "rows.jsonl", (make() for _ in range(count)))
         ours = measure("-m", "titofuzz", "audit", options.model, data, "--jobs", 2)
         loop = measure("-c", _LOOP, options.model, data, *options.loop_roles)
-        times = f"audit {ours[0]:.1f} s ({ours[1]:.1f} CPU s), plain loop {loop[0]:.1f} s ({loop[1]:.1f} CPU s)"
-        print(f"{count:>7,} rows, {name}: {times}: {loop[0] / ours[0]:.1f} times as fast", flush=True)
+        ratio = round(loop["seconds"] / ours["seconds"], 1)
+        yield f"{count:,} rows, {name}", {"audit": ours, "plain loop": loop, "times as fast": ratio}
 
 
 def one_row(command, options, writer, folder):
     for messages in (20, 200, 2000)[: 2 + options.longest]:
         data = write(folder / "row.jsonl", [writer.spoiled(writer.chat(messages, 100), messages * 7 // 10)])
-        seconds, cpu, memory = measure("-m", "titofuzz", command, options.model, data)
-        print(f"{command} {messages:>5,} messages: {seconds:.1f} s, {cpu:.1f} CPU s, {memory:.0f} MB", flush=True)
+        yield f"{messages:,} messages", measure("-m", "titofuzz", command, options.model, data)
 
 
 def main():
-    parts = ("scale", "speed", "shrink", "show")
+    parts = {"scale": scale, "speed": speed, "shrink": partial(one_row, "shrink"), "show": partial(one_row, "show")}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
@@ -141,13 +142,11 @@ def main():
         "--loop-roles", nargs="+", default=["user", "assistant", "tool"], help="the turns at which the loop tokenizes"
     )
     options = parser.parse_args()
-    writer = Writer(load_model(options.model))
+    model = load_model(options.model)
+    writer = Writer(model)
     with tempfile.TemporaryDirectory() as folder:
-        for part in options.parts:
-            if part in ("shrink", "show"):
-                one_row(part, options, writer, Path(folder))
-            else:
-                {"scale": scale, "speed": speed}[part](options, writer, Path(folder))
+        figures = {part: dict(parts[part](options, writer, Path(folder))) for part in options.parts}
+    write_figures("audit", {"model": model.spec.name, **figures})
 
 
 if __name__ == "__main__":

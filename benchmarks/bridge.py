@@ -8,6 +8,8 @@ import time
 from itertools import count
 from random import Random
 
+from common import write_figures
+
 import titofuzz
 from titofuzz.data.messages import make_call, make_result, make_tool, say
 
@@ -66,9 +68,10 @@ def measure(episode, tokens, repeats):
         "assistant_mask": lambda messages: titofuzz.assistant_mask(tokenizer, messages, TOOLS),
     }
     times = {name: least_ms(it, [episode.history(rounds) for _ in range(repeats)]) for name, it in subjects.items()}
-    print(f"{len(ids):,} tokens in {2 * rounds + 1:,} messages")
-    for name, ms in times.items():
-        print(f"  {name:20} {ms:9.2f} ms {times['apply_chat_template'] / ms:8.2f} times as fast")
+    return {"tokens": len(ids), "messages": 2 * rounds + 1} | {
+        name: {"ms": round(ms, 2), "times as fast": round(times["apply_chat_template"] / ms, 2)}
+        for name, ms in times.items()
+    }
 
 
 def main():
@@ -79,8 +82,8 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     episode = Episode(titofuzz.load_model(options.model), options.result_words)
-    for tokens in (options.tokens // 10, options.tokens):
-        measure(episode, tokens, options.repeats)
+    sizes = [measure(episode, tokens, options.repeats) for tokens in (options.tokens // 10, options.tokens)]
+    write_figures("bridge", {"model": episode.model.spec.name, "sizes": sizes})
 
 
 if __name__ == "__main__":
