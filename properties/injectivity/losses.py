@@ -10,6 +10,7 @@ from titofuzz.properties.injectivity.changes import (
     value_changes,
 )
 from titofuzz.properties.reasoning import inline_reasoning_ends, is_reasoning
+from titofuzz.properties.shared_faults import MARKUP, NORMALIZED
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import Fault
 
@@ -46,9 +47,7 @@ TYPES = Fault(
 )
 RESULT_AS_USER = Fault("result-as-user", "a tool result gives the same ids as a user message", "Mark it.", once=True)
 OLD_REASONING = Fault("old-reasoning", "reasoning is dropped from earlier turns")
-MARKUP = Fault("reasoning-markup", "reasoning markup in a text is interpreted, not kept")
 TRIMMED = Fault("trimmed", "whitespace around a text is trimmed")
-NORMALIZED = Fault("normalized", "text is put into Unicode normal form C", layer="tokenizer")
 IDS = Fault("id-not-rendered", "call ids are not rendered")
 IGNORED = Fault("ignored", "the template ignores {subject}")
 SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user's")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from titofuzz.data.sequences import squeeze
 from titofuzz.models.model import Model
+from titofuzz.properties.shared_faults import MARKUP
 from titofuzz.properties.violation import Fault
 
 CHANGED = Fault("text-changed", "{subject} comes back as different text", "Write the text as it is given.")
@@ -17,7 +18,6 @@ FRAME = Fault(
 TRIMMED = Fault("trimmed", "whitespace around a text does not come back")
 NORMALIZED = Fault("normalized", "text comes back in Unicode normal form C", layer="tokenizer")
 ESCAPED = Fault("escaped", "text comes back escaped, in a way that can be undone")
-MARKUP = Fault("reasoning-markup", "reasoning markup in a text is interpreted, not kept")
 
 ALTERATIONS = [CHANGED, SPACING, FRAME, TRIMMED, NORMALIZED, ESCAPED, MARKUP]
 

@@ -5,6 +5,7 @@ import unicodedata
 from titofuzz.data.sequences import shared_length
 from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
+from titofuzz.properties.shared_faults import NORMALIZED
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
@@ -15,7 +16,6 @@ CHANGED = Fault(
     "tokenizer",
 )
 ABSORBED = Fault("absorbed", "whitespace next to a control token is absorbed or added", layer="tokenizer")
-NORMALIZED = Fault("normalized", "text is put into Unicode normal form C", layer="tokenizer")
 
 
 def _stand_in(model: Model) -> str | None:
