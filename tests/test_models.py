@@ -56,6 +56,8 @@ def test_the_reference_vocabulary_is_512_entries_and_four_reserved_tokens():
         "'{0.__class__.__name__}'.format(messages)",
         "'{0.__class__.__name__}'['format'](messages)",
         "namespace(a=1).__class__.__name__",
+        "namespace(a=1)._library()",
+        "namespace(a=1)['_Namespace__attrs'].clear()",
         "raise_exception.__globals__.keys()",
     ],
 )
@@ -140,3 +142,20 @@ def test_the_quick_mask_is_the_mask_of_transformers(template_file, tokenizer):
         assert quick_mask(model, model.render(case)) == library_mask(model, model.render(case))
 
     same()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% set x = 1 %}{% macro m(a, b=2) %}{{ a }}{{ b }}{{ x }}{% endmacro %}{{ m(0) }}{{ m(b=3, a=4) }}{{ m() }}",
+        "{% macro m() %}{{ varargs }}{{ kwargs }}{{ caller() }}{% endmacro %}{% call m(1, k=2) %}c{% endcall %}",
+        "{% set x = 1 %}{% block b %}{{ x }}{% endblock %}{% for m in messages %}{% set y = 2 %}{{ y }}{% endfor %}",
+        "{% set ns = namespace(a=1) %}{% set ns.b = [2] %}{{ ns.a }}{{ ns['b'] }}{{ ns.c is defined }}{{ ns }}",
+        "{% for k in [[1, [2]]] recursive %}{{ loop(k) if k is iterable else k }}{% endfor %}",
+        "{{ messages[0].get('x', 3) }}{{ messages[0].role.upper() }}{{ messages[0].items() | list }}{{ messages.get }}",
+        "{% macro m() %}{{ late }}{% endmacro %}{% set late = 5 %}{{ m() }}{% if 1 %}{% set z = 1 %}{% endif %}{{ z }}",
+    ],
+)
+def test_the_short_cuts_change_no_output(template_file, source):
+    model, case = titofuzz.load_model(template_file(source)), titofuzz.Case([{"role": "user", "content": "a"}])
+    assert model.render(case).text == model.apply(case, tokenize=False) != ""

@@ -8,62 +8,42 @@ from functools import lru_cache
 from types import BuiltinMethodType
 from typing import Any
 
-from jinja2 import Environment, nodes, pass_context
-from jinja2.compiler import CodeGenerator, Frame
+from jinja2 import Environment, pass_context
 from jinja2.runtime import Context, LoopContext, Macro
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
+from jinja2.utils import Namespace, missing
 
+from titofuzz.models.codegen import DICT_ATTRIBUTES, DICT_READERS, PROBE, STR_READERS, Generator
 from titofuzz.models.library import NOON
 
-PROBE = "_branch_probe"
-"""A pseudo-filter that reports which way a condition went."""
-
 _MAX_MEMOISED_BYTES = 50_000
-_DICT_ATTRIBUTES = frozenset(dir(dict))
-_DICT_READERS = frozenset({"get", "items", "keys", "values"})
-_STR_ATTRIBUTES = frozenset(dir(str))
-_STR_READERS = frozenset(name for name in _STR_ATTRIBUTES if not name.startswith(("_", "format")))
 _LOOP_READERS = frozenset({"first", "last", "index", "index0", "length", "revindex", "previtem", "nextitem"})
 
 
-class _Generator(CodeGenerator):
-    def visit_Filter(self, node: nodes.Filter, frame: Frame) -> None:
-        if node.name != PROBE or node.node is None:
-            super().visit_Filter(node, frame)
-            return
-        branch = node.args[0].as_const()
-        self.write(f"((environment.reach({branch}) or True) if ")
-        self.visit(node.node, frame)
-        self.write(f" else (environment.reach({branch + 1}) or False))")
+class _Namespace(Namespace):
+    """Without the hooks that make each access to the library's namespace a few calls. Private names go to that."""
 
-    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
-        if node.attr in _DICT_ATTRIBUTES:
-            super().visit_Getattr(node, frame)
-        else:
-            self._read_key(node.node, node.attr, "getattr", frame)
+    __getattribute__ = object.__getattribute__
 
-    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
-        if isinstance(node.arg, nodes.Const) and type(node.arg.value) is str:
-            self._read_key(node.node, node.arg.value, "getitem", frame)
-        else:
-            super().visit_Getitem(node, frame)
+    def __init__(self, library: Any, values: dict[Any, Any]) -> None:
+        self._library, self._Namespace__attrs = library, values
 
-    def _read_key(self, holder: nodes.Expr, key: str, fallback: str, frame: Frame) -> None:
-        """A key that a plain dict has is read without a call."""
-        self.write(f"(holder[{key!r}] if type(holder := ")
-        self.visit(holder, frame)
-        self.write(f") is dict and {key!r} in holder else environment.{fallback}(holder, {key!r}))")
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self._Namespace__attrs[name]
+        except KeyError:
+            raise AttributeError(name) from None
 
-    def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
-        # Jinja records no line for constant output, and blame needs one.
-        self.newline(node)
-        super().visit_Output(node, frame)
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name[0] == "_":
+            self._library()[name] = value
+        self._Namespace__attrs[name] = value
 
 
 class FastSandbox(ImmutableSandboxedEnvironment):
     """Everything that is not short-cut goes through the full checks of the parent class."""
 
-    code_generator_class = _Generator
+    code_generator_class = Generator
 
     def __init__(self, model: Environment, reach: Callable[[int], None]) -> None:
         super().__init__()
@@ -78,20 +58,20 @@ class FastSandbox(ImmutableSandboxedEnvironment):
         self.filters["random"] = pass_context(lambda _, items: random.Random(self.luck).choice(items))
         self.filters["tojson"] = _memoised(self.filters["tojson"])
         self.filters[PROBE] = pass_context(lambda *_: None)
-        self._namespace = self.globals["namespace"]
+        self._namespace: Any = self.globals["namespace"]
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
         if kind is dict:
-            if attribute not in _DICT_ATTRIBUTES:
+            if attribute not in DICT_ATTRIBUTES:
                 return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-            if attribute in _DICT_READERS:
+            if attribute in DICT_READERS:
                 return getattr(obj, attribute)
-        elif kind is self._namespace:
-            attributes = object.__getattribute__(obj, "_Namespace__attrs")
+        elif kind is _Namespace:
+            attributes = obj._Namespace__attrs
             if attribute in attributes and attribute[0] != "_":
                 return attributes[attribute]
-        elif (kind is LoopContext and attribute in _LOOP_READERS) or (kind is str and attribute in _STR_READERS):
+        elif (kind is LoopContext and attribute in _LOOP_READERS) or (kind is str and attribute in STR_READERS):
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
@@ -99,19 +79,24 @@ class FastSandbox(ImmutableSandboxedEnvironment):
         try:
             return obj[argument]
         except (TypeError, LookupError):
-            if type(obj) is dict and type(argument) is str and argument not in _DICT_ATTRIBUTES:
+            if type(obj) is dict and type(argument) is str and argument not in DICT_ATTRIBUTES:
                 return self.undefined(obj=obj, name=argument)
             return super().getitem(obj, argument)
 
-    def call(
-        self, context: Context, callee: Any, /, *args: Any, _loop_vars: Any = None, _block_vars: Any = None, **kw: Any
-    ) -> Any:
+    def call(self, context: Context, callee: Any, /, *args: Any, _block_vars: Any = None, **kw: Any) -> Any:
         # A template can only have got hold of a method through the checks in `getattr`.
         kind = type(callee)
-        if kind is BuiltinMethodType or callee is self._namespace:
+        if kind is BuiltinMethodType or callee is safe_range:
             return callee(*args, **kw)
+        if callee is self._namespace:
+            is_usual = not args and " _" not in " " + " ".join(kw)
+            return _Namespace(callee, kw) if is_usual else callee(*args, **kw)
         if kind is Macro:
-            return callee(context.eval_ctx, *args, **kw)
+            names = callee.arguments[len(args) :]
+            takes_extras = callee.catch_kwargs or callee.catch_varargs or callee.caller
+            if takes_extras or len(args) > len(callee.arguments) or (kw and not kw.keys() <= set(names)):
+                return callee(context.eval_ctx, *args, **kw)
+            return callee._func(*args, *[kw.get(name, missing) for name in names]) if names else callee._func(*args)
         return super().call(context, callee, *args, **kw)
 
 

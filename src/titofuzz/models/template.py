@@ -13,9 +13,10 @@ from jinja2.visitor import NodeTransformer
 from titofuzz.data.report import Branch
 from titofuzz.errors import LimitError, LoadError, first_line
 from titofuzz.models.clues import Clues
+from titofuzz.models.codegen import PROBE
 from titofuzz.models.library import library_environment
 from titofuzz.models.mining import mine
-from titofuzz.models.sandbox import PROBE, FastSandbox
+from titofuzz.models.sandbox import FastSandbox
 from titofuzz.models.syntax import names_in
 
 MAX_SOURCE_CHARS = 1_000_000

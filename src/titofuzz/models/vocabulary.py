@@ -6,7 +6,10 @@ from typing import Any
 
 from titofuzz.errors import LoadError
 from titofuzz.models.encoder import Encoder
-from titofuzz.models.markers import MARKER, any_of
+from titofuzz.models.markers import any_of
+
+_BRACKETED = re.compile(r"<[^<>\s]+>|\[[^\[\]<>\s]+\]")
+"""Most control tokens look like this, and a pattern that lists thousands of them is slow to compile."""
 
 
 class Vocabulary:
@@ -63,7 +66,9 @@ class Vocabulary:
         return self._halves[id]
 
     def spells_control_token(self, text: str) -> bool:
-        return bool(self._unusual_controls.search(text)) or any(it in self.control_ids for it in MARKER.findall(text))
+        return bool(self._unusual_controls.search(text)) or any(
+            it in self.control_ids for it in _BRACKETED.findall(text)
+        )
 
     def split_at_control_tokens(self, text: str) -> list[str]:
         """Splits at whatever looks like one too, which spares a pattern of thousands of tokens."""
@@ -74,12 +79,12 @@ class Vocabulary:
         return any_of(
             token
             for token in self.control_ids
-            if not MARKER.fullmatch(token) and not token.isspace() and token.strip("▁")
+            if not _BRACKETED.fullmatch(token) and not token.isspace() and token.strip("▁")
         )
 
     @cached_property
     def _any_control(self) -> re.Pattern[str]:
-        return re.compile(f"((?x:{MARKER.pattern})|{self._unusual_controls.pattern})")
+        return re.compile(f"({_BRACKETED.pattern}|{self._unusual_controls.pattern})")
 
     @cached_property
     def adds_bos(self) -> bool:
