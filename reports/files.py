@@ -23,7 +23,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Whatever goes wrong, the file is either the old one or the whole new one."""
     # A device such as /dev/stdout cannot be replaced, and a link should go on pointing where it did.
     in_place = path.exists() and not path.is_file()
-    target = path if in_place else path.resolve()
+    target = path if in_place else _real(path)
     draft = target if in_place else target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
         draft.parent.mkdir(parents=True, exist_ok=True)
@@ -43,19 +43,24 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def check_writable(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
     """Finds out before a long run, and leaves nothing behind, whether its outputs can go where they should."""
-    taken = {path.resolve() for path in inputs if path}
+    taken = {_real(path) for path in inputs if path}
     for path in filter(None, outputs):
         try:
             if path.is_dir():
                 raise UsageError(f"cannot write {path}: it is a folder")
             if path.exists() and not path.is_file():
                 continue
-            if path.resolve() in taken:
+            if _real(path) in taken:
                 raise UsageError(f"cannot write {path}: this command uses that file for something else")
-            taken.add(path.resolve())
-            tempfile.TemporaryFile(dir=next(it for it in path.resolve().parents if it.exists())).close()
+            taken.add(_real(path))
+            tempfile.TemporaryFile(dir=next(it for it in _real(path).parents if it.exists())).close()
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _real(path: Path) -> Path:
+    """Before Python 3.13, `Path.resolve` raises RuntimeError on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def prepare_state_folder() -> None:

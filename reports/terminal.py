@@ -34,7 +34,10 @@ class Terminal:
         command = replay_command(model, finding.id, self.report_path) if replay else None
         text = diagnostic(model, finding, command, self.console.width)
         if self.console.is_terminal:
-            self.console.print(text, end="\n\n", soft_wrap=True)
+            # The headline is prose, so it breaks between words. In a log it stays one line, for grep.
+            headline, *rest = text.split("\n")
+            self.block(headline)
+            self.console.print(Text("\n").join(rest), end="\n\n", soft_wrap=True)
         else:  # Laying out styles that nobody sees would be half the cost of merging a large zoo.
             print(text.plain, end="\n\n", file=self.console.file, flush=True)
 

@@ -31,21 +31,22 @@ def visible_token(token: str) -> str:
 
 
 def spelled_tokens(strip: Strip) -> list[str]:
-    """A stand-in vocabulary has a token for each byte. A character goes on its first byte, and leaves the rest empty.
+    """A stand-in vocabulary has a token for each byte. A character goes on one, and leaves the rest empty.
 
-    One that the mark or the mask cuts through stays in bytes.
+    One that the mask cuts through stays in bytes.
     """
-    tokens = list(strip.tokens)
+    tokens, marked = list(strip.tokens), -1 if strip.mark is None else strip.mark - strip.start
     for at, id in enumerate(strip.ids[: len(tokens)]):
         if not 0xC0 <= id < 0x100:
             continue
         end = at + 2 + (id >= 0xE0) + (id >= 0xF0)
-        is_cut = strip.mark is not None and at < strip.mark - strip.start < end
-        if is_cut or len(set((strip.mask or [])[at:end])) > 1:
+        if len(set((strip.mask or [])[at:end])) > 1:
             continue
         if tokens[at:end] == [f"<0x{byte:02X}>" for byte in strip.ids[at:end]]:
             with suppress(ValueError):
-                tokens[at:end] = [bytes(strip.ids[at:end]).decode(), *[""] * (end - at - 1)]
+                character = bytes(strip.ids[at:end]).decode()
+                holder = marked if at <= marked < end else at
+                tokens[at:end] = [character * (place == holder) for place in range(at, end)]
     return tokens
 
 

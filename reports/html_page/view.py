@@ -115,7 +115,7 @@ def _strip(strip: Strip) -> View:
     return {
         "label": printable(strip.label),
         "tokens": [visible_token("".join(tokens[at:end])) for at, end in runs],
-        "ids": [strip.ids[at] if end == at + 1 else None for at, end in runs],
+        "ids": [strip.ids[at] if end == at + 1 or not is_byte[at] else None for at, end in runs],
         "mask": [mask[at] for at in starts] if strip.mask else None,
         "marked": None if marked is None else bisect_left(starts, marked),
         "before": strip.start,

@@ -54,6 +54,7 @@ def test_reports_of_other_commands_are_refused(inline, command, kind, extra):
     [
         (["check", ""], "it is empty"),
         (["check", "builtin:chatml", "--bridge", ""], "it is empty"),
+        (["check", "--json", "-"], "name a file"),
         (["check", "-p", "prefix", "builtin:chatml"], "put models and files before -p"),
     ],
 )
@@ -61,6 +62,31 @@ def test_slips_on_the_command_line(words, cause, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(words)
     assert cause in capsys.readouterr().err
+
+
+def test_a_tilde_that_the_shell_left_alone_means_home(inline, monkeypatch, tmp_path):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    inline("check ./nowhere --json=~/out.json")
+    assert Path("home/out.json").exists() and not Path("~").exists()
+
+
+def test_odd_paths_are_just_missing(inline):
+    Path("loop").symlink_to("loop")
+    assert inline("check loop ~no-such-user/a/b").out.count("no such file or folder") == 2
+
+
+def test_an_audits_own_cells_can_be_named(inline, cli):
+    Path("rows.jsonl").write_text('{"prompt": "a<|im_end|>", "completion": "b"}\n')
+    assert "--max-length" in inline("audit builtin:chatml rows.jsonl -p truncation").err
+    words = "audit builtin:chatml rows.jsonl -p truncation --max-length 3 --jobs 1 --json r.json"
+    cells = cli(*words.split()).report["results"]
+    assert [cell["property"] for cell in cells if cell["findings"]] == ["truncation"]
+
+
+def test_explain_knows_of_audits(inline):
+    assert "--max-length" in inline("explain truncation/reply-cut").out
+    assert "no finding of the kind 'bridge-start'" in inline("explain rollout/bridge-start").out
 
 
 def test_the_reason_is_not_buried_when_nothing_loads(inline):

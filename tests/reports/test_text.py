@@ -11,11 +11,11 @@ TOKENS = ["a", *(f"<0x{id:02X}>" for id in IDS[1:])]
     ("mark", "mask", "shown"),
     [
         (1, None, ["a", "€", "", "", "é", ""]),
-        (2, None, [*TOKENS[:4], "é", ""]),
+        (2, None, ["a", "", "€", "", "é", ""]),
         (None, [0, 0, 0, 0, 0, 1], ["a", "€", "", "", *TOKENS[4:]]),
     ],
 )
-def test_a_stand_ins_bytes_are_shown_as_characters_unless_the_fault_is_inside_one(mark, mask, shown):
+def test_a_stand_ins_bytes_are_shown_as_characters_unless_the_mask_cuts_one(mark, mask, shown):
     assert spelled_tokens(Strip("ids", IDS, TOKENS, 0, len(IDS), mark, mask)) == shown
 
 

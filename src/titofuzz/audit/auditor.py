@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from titofuzz.audit.dataset.checks import row_checks
+from titofuzz.audit.dataset.checks import chosen_properties, row_checks
 from titofuzz.audit.dataset.examiner import ConversationExaminer
 from titofuzz.audit.dataset.shapes import Conversation, conversations_in
 from titofuzz.audit.files.rows import BadRowError, Row
@@ -25,7 +25,6 @@ from titofuzz.engine.pool import PATIENCE_SECONDS
 from titofuzz.engine.worker import Link
 from titofuzz.errors import TitofuzzError, first_line
 from titofuzz.models.model import Model
-from titofuzz.properties import select_properties
 
 CONVERSATIONS, EPISODES, TEXT_LOGS = "conversations", "episodes", "logs without ids"
 
@@ -41,7 +40,7 @@ class Brief:
     from_arrow: bool = False
 
     def log_properties(self) -> list[str]:
-        chosen = {property.name for property in select_properties(self.properties)}
+        chosen = {property.name for property in chosen_properties(self.properties)}
         return [name for name in faults.PROPERTIES if not self.properties or name in chosen]
 
 

@@ -99,7 +99,10 @@ class Audit:
     def _cells(self) -> list[str]:
         counts = self.tally.counts
         names = [check.name for check in self.checks] if counts[CONVERSATIONS] else []
-        names += self.brief.log_properties() if counts[EPISODES] else [DRIFT]
+        if counts[EPISODES]:
+            names += self.brief.log_properties()
+        elif counts[CONVERSATIONS] or counts[TEXT_LOGS]:
+            names.append(DRIFT)
         return [ROWS, *dict.fromkeys(names)]
 
     def _result(self, name: str, grouping: Grouping, inapplicable: dict[str, str]) -> Result:

@@ -37,8 +37,7 @@ def _diff_reports(arguments: Namespace, terminal: Terminal) -> Exit:
         if getattr(arguments, option):
             raise UsageError(f"--{option} is for two models, not for two reports")
     old, new = Path(arguments.old), Path(arguments.new)
-    if arguments.json and arguments.json.resolve() in (old.resolve(), new.resolve()):
-        raise UsageError(f"--json {arguments.json} would overwrite one of the reports")
+    check_outputs(arguments, [old, new])
     changes = compare_reports(read_report(old), read_report(new))
     if arguments.json:
         write_atomically(arguments.json, json.dumps(changes, default=jsonable) + "\n")

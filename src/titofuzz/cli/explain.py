@@ -14,6 +14,10 @@ from titofuzz.properties.violation import Fault
 from titofuzz.reports.diagnostic import SEVERITY_STYLES
 from titofuzz.reports.terminal import Terminal, make_console
 
+_OF_AUDITS = {
+    "rows": "Each row can be read, is a valid conversation or rollout, and is within the limits.",
+    "truncation": "Each row fits in --max-length tokens, the last stop token included.",
+}
 _SUBJECTS = {
     "tool-prefix": "a tool result",
     "turn-prefix": "a message",
@@ -33,12 +37,17 @@ def run(arguments: Namespace) -> Exit:
         terminal.block(table)
         return Exit.CLEAN
     name, *rest = arguments.property.split("/")
+    if name in _OF_AUDITS:
+        terminal.line(f"{name}: {_OF_AUDITS[name]} Only `titofuzz audit` reports it.")
+        return Exit.CLEAN
     for number, property in enumerate(select_properties([name])):
         about = f"  ({property.family}; hurts {', '.join(property.uses)})\n"
         terminal.block(Text.assemble("\n" * bool(number), (property.name, "bold"), about))
         for paragraph in property.definition.split("\n\n"):
             terminal.block(Text(paragraph.replace("\n", " ") + "\n"))
         named = [fault for fault in property.faults if fault.kind in rest[:1]]
+        if rest and not named:
+            terminal.block(Text(f"`check` has no finding of the kind {rest[0]!r}; `audit` adds some of its own.\n"))
         lead = "This way of breaking it, with its" if named else "The ways it breaks, with their"
         terminal.block(Text(f"{lead} severity on plain input:\n"))
         terminal.block(_faults(named or property.faults, _SUBJECTS.get(property.name, "a text or value")))

@@ -1,5 +1,6 @@
 """From the names on a command line to zoo entries."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def with_template(spec: ModelSpec, template: str | None) -> ModelSpec:
     """The path is made absolute, so that a report can be replayed from any folder."""
     if not template:
         return spec
-    path = Path(template).expanduser()
+    path = Path(os.path.expanduser(template))
     return replace(spec, template=str(path.absolute()) if path.is_file() else template)
 
 

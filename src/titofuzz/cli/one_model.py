@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from titofuzz.audit.auditor import Brief
-from titofuzz.audit.dataset.checks import row_checks
+from titofuzz.audit.dataset.checks import TRUNCATION, row_checks
 from titofuzz.audit.files.reading import DataFile
 from titofuzz.audit.files.rows import Row
+from titofuzz.audit.symptoms import ROWS
 from titofuzz.audit.tasks import load_everywhere
 from titofuzz.cli.naming import files_of, one_model
 from titofuzz.data.spec import Settings
@@ -23,7 +24,10 @@ def brief_of(arguments: Namespace, data: DataFile, outputs: list[Path | None]) -
     properties = options.get("property", ())
     uses = tuple(spec.uses or options.get("uses", Settings.uses))
     brief = Brief(spec, properties, uses, options.get("max_length"), from_arrow=data.format == "parquet")
-    if not row_checks(properties, brief.max_length) and not brief.log_properties():
+    named = {name.lower() for name in properties}
+    if TRUNCATION in named and not brief.max_length:
+        raise UsageError(f"{TRUNCATION} needs `titofuzz audit --max-length N`")
+    if not (ROWS in named or row_checks(properties, brief.max_length) or brief.log_properties()):
         raise UsageError(f"{', '.join(properties)} says nothing about a row; `titofuzz check` tests it on the model")
     return brief
 

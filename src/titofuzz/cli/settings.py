@@ -11,7 +11,8 @@ from titofuzz.reports.files import STATE_FOLDER, check_writable
 
 def settings_of(arguments: Namespace) -> Settings:
     check_writable([arguments.corpus and Path(arguments.corpus, "corpus.json")])
-    corpus = arguments.corpus or (str(STATE_FOLDER / "corpus") if arguments.time else None)
+    folder = arguments.corpus or (STATE_FOLDER / "corpus" if arguments.time else None)
+    corpus = str(folder) if folder else None
     return Settings(
         arguments.property, arguments.uses, arguments.examples, arguments.time, arguments.seed, arguments.jobs, corpus
     )

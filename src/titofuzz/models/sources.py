@@ -1,5 +1,6 @@
 """From what a user types to zoo entries."""
 
+import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +25,7 @@ def local_path(source: str) -> Path | None:
     """None for a hub id. A path that does not exist is still a path if it could not be a hub id."""
     if source.startswith(BUILTIN):
         return _BUILTIN_FOLDER / source.removeprefix(BUILTIN)
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     looks_local = path.is_absolute() or source.startswith(".") or is_template_file(path) or source.count("/") != 1
     return path.absolute() if looks_local or path.exists() else None
 
@@ -35,7 +36,7 @@ def resolve(source: str) -> ModelSpec:
     if source.startswith(BUILTIN):
         return ModelSpec(source.removeprefix(BUILTIN), source)
     if path is not None and (path.exists() or "@" not in source):
-        return ModelSpec(path.stem if is_template_file(path) else path.resolve().name, str(path))
+        return ModelSpec(path.stem if is_template_file(path) else Path(os.path.realpath(path)).name, str(path))
     repo, _, revision = source.partition("@")
     return ModelSpec(source, repo, revision or None)
 

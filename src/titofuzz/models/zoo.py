@@ -1,5 +1,6 @@
 """Reads `zoo.toml`."""
 
+import os
 import tomllib
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
@@ -83,7 +84,7 @@ def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[
 
 def _located(spec: ModelSpec, folder: Path) -> list[ModelSpec]:
     def beside(text: str) -> str:
-        path = folder / Path(text).expanduser()
+        path = folder / os.path.expanduser(text)
         is_path = path.exists() or text.startswith(".") or text.count("/") > 1 or is_template_file(path)
         return str(path.absolute()) if is_path and not text.startswith(BUILTIN) else text
 

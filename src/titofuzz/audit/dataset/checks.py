@@ -6,6 +6,7 @@ from functools import partial
 
 from titofuzz.audit.dataset import truncation, typed_marks
 from titofuzz.audit.dataset.row_trial import RowTrial, Suspects
+from titofuzz.audit.symptoms import ROWS
 from titofuzz.data.finding import USES, Severity, Use
 from titofuzz.properties import Property, Trial, select_properties
 from titofuzz.properties.severity import ceiling
@@ -38,8 +39,14 @@ _SEVERITIES: dict[str, Severity] = {
 }
 
 
+def chosen_properties(names: Sequence[str]) -> list[Property]:
+    """An audit has two cells that no property stands behind, and they may be named too."""
+    registered = [name for name in names if name.lower() not in (ROWS, TRUNCATION)]
+    return select_properties(registered) if registered or not names else []
+
+
 def row_checks(names: Sequence[str] = (), max_length: int | None = None) -> list[Property]:
-    checks = [_narrowed(it) for it in select_properties(names) if it.name in _ON_ROWS]
+    checks = [_narrowed(it) for it in chosen_properties(names) if it.name in _ON_ROWS]
     if max_length:
 
         def fits(trial: Trial) -> Outcomes:

@@ -1,11 +1,11 @@
 """check, replay and explain."""
 
 import argparse
-from pathlib import Path
 
 from titofuzz.cli.options.common import (
     MODEL,
     AddCommand,
+    file_path,
     jobs_option,
     named,
     output_options,
@@ -33,7 +33,7 @@ def check_options(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help=f"{MODEL}; a folder of these; or a name in the zoo (default: ./zoo.toml, or else the built-in models)",
     )
-    parser.add_argument("--zoo", type=Path, metavar="FILE", help="a zoo.toml")
+    parser.add_argument("--zoo", type=file_path, metavar="FILE", help="a zoo.toml")
     template_option(parser)
     property_option(parser)
     uses_option(parser)
@@ -41,12 +41,15 @@ def check_options(parser: argparse.ArgumentParser) -> None:
     jobs_option(parser)
     parser.add_argument(
         "--corpus",
+        type=file_path,
         metavar="DIR",
         help="keep cases that reach new branches here (default with --time: .titofuzz/corpus)",
     )
     parser.add_argument("--shard", type=_shard, metavar="I/N", help="check only part I of N; `merge` joins the reports")
     known = parser.add_mutually_exclusive_group()
-    known.add_argument("--baseline", type=Path, metavar="FILE", help="known findings (default: the zoo's baseline)")
+    known.add_argument(
+        "--baseline", type=file_path, metavar="FILE", help="known findings (default: the zoo's baseline)"
+    )
     known.add_argument("--no-baseline", action="store_true", help="treat every finding as new")
     verdict_options(parser)
     parser.add_argument(
@@ -74,7 +77,9 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _replay(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("report", nargs="?", type=Path, help="a JSON report (default: the last run in this folder)")
+    parser.add_argument(
+        "report", nargs="?", type=file_path, help="a JSON report (default: the last run in this folder)"
+    )
     parser.add_argument("--model", metavar="NAME", help="only this model's findings")
     parser.add_argument("--id", metavar="ID", help="only the findings whose id starts with this")
     template_option(parser)

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,7 @@ def verdict_options(parser: argparse.ArgumentParser) -> None:
 
 def output_options(parser: argparse.ArgumentParser) -> None:
     for name, words in FORMATS.items():
-        parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"write the report as {words}")
+        parser.add_argument(f"--{name}", type=file_path, metavar="FILE", help=f"write the report as {words}")
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -96,6 +97,13 @@ def named(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("it is empty")
     return text
+
+
+def file_path(text: str) -> Path:
+    """Shells leave the ~ in --json=~/out.json alone, and writing there would make a folder of that name."""
+    if named(text) == "-":
+        raise argparse.ArgumentTypeError("name a file; - does not stand for standard input or output here")
+    return Path(os.path.expanduser(text))
 
 
 def _uses(text: str) -> tuple[str, ...]:

@@ -1,16 +1,16 @@
 """baseline and merge."""
 
-from pathlib import Path
-
-from titofuzz.cli.options.common import AddCommand, output_options, verdict_options
+from titofuzz.cli.options.common import AddCommand, file_path, output_options, verdict_options
 
 
 def add_commands(command: AddCommand) -> None:
     baseline = command("baseline", "accept a report's findings as known")
-    baseline.add_argument("report", nargs="?", type=Path, help="a JSON report (default: the last run in this folder)")
+    baseline.add_argument(
+        "report", nargs="?", type=file_path, help="a JSON report (default: the last run in this folder)"
+    )
     baseline.add_argument(
         "--baseline",
-        type=Path,
+        type=file_path,
         metavar="FILE",
         help="the file to update (default: the one that the run used, or else titofuzz-baseline.json)",
     )
@@ -18,6 +18,6 @@ def add_commands(command: AddCommand) -> None:
     baseline.add_argument("--reason", metavar="TEXT", help="why the new findings are accepted")
 
     merge = command("merge", "join the reports of a run's shards")
-    merge.add_argument("reports", nargs="+", type=Path, metavar="REPORT", help="one JSON report for each shard")
+    merge.add_argument("reports", nargs="+", type=file_path, metavar="REPORT", help="one JSON report for each shard")
     verdict_options(merge)
     output_options(merge)

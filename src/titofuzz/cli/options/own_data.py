@@ -1,11 +1,11 @@
 """audit, shrink and show."""
 
 import argparse
-from pathlib import Path
 
 from titofuzz.cli.options.common import (
     MODEL,
     AddCommand,
+    file_path,
     jobs_option,
     named,
     output_options,
@@ -25,7 +25,9 @@ def add_commands(command: AddCommand) -> None:
 
 def _inputs(parser: argparse.ArgumentParser, name: str) -> None:
     parser.add_argument("model", type=named, metavar="MODEL", help=f"{MODEL}; or a name in ./zoo.toml")
-    parser.add_argument("data", type=Path, metavar=name, help="conversations or rollouts as JSONL, JSON or Parquet")
+    parser.add_argument(
+        "data", type=file_path, metavar=name, help="conversations or rollouts as JSONL, JSON or Parquet"
+    )
     template_option(parser)
 
 
@@ -34,8 +36,10 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     property_option(parser)
     uses_option(parser)
     parser.add_argument("--max-length", type=positive(int), metavar="N", help="report the rows that N tokens cut off")
-    parser.add_argument("--clean", type=Path, metavar="FILE", help="write the rows with no finding at --fail-on or up")
-    parser.add_argument("--affected", type=Path, metavar="FILE", help="write the other rows")
+    parser.add_argument(
+        "--clean", type=file_path, metavar="FILE", help="write the rows with no finding at --fail-on or up"
+    )
+    parser.add_argument("--affected", type=file_path, metavar="FILE", help="write the other rows")
     jobs_option(parser)
     verdict_options(parser)
     output_options(parser)
@@ -47,11 +51,11 @@ def _shrink(parser: argparse.ArgumentParser) -> None:
     property_option(parser)
     uses_option(parser)
     parser.add_argument("--id", default="", metavar="ID", help="the finding whose id starts with this (default: worst)")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the result as one row of JSON")
-    parser.add_argument("--script", type=Path, metavar="FILE", help="write a script that needs only transformers")
+    parser.add_argument("-o", "--output", type=file_path, metavar="FILE", help="write the result as one row of JSON")
+    parser.add_argument("--script", type=file_path, metavar="FILE", help="write a script that needs only transformers")
 
 
 def _show(parser: argparse.ArgumentParser) -> None:
     _inputs(parser, "FILE")
     parser.add_argument("--row", type=positive(int), default=1, metavar="N", help="default: 1")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="write it as an HTML page too")
+    parser.add_argument("--html", type=file_path, metavar="FILE", help="write it as an HTML page too")
