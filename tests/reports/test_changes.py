@@ -92,6 +92,6 @@ def test_equal_but_incomplete_runs_are_not_called_the_same(report, diff):
 def test_bad_usage(diff, tmp_path, capsys):
     assert diff(run_of(), run_of(), "--html", tmp_path / "x.html")[0] == 2
     status, output = diff(run_of(), run_of(), "--json", tmp_path / "old.json")
-    assert (status, "would overwrite" in output) == (2, True)
+    assert (status, "for something else" in output) == (2, True)
     assert main(["diff", str(tmp_path / "old.json"), "builtin:chatml"]) == 2
     assert "two reports, or two models" in capsys.readouterr().err
