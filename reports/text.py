@@ -1,5 +1,6 @@
 """Plain-text forms of cases and tokens, shared by every report."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -86,11 +87,9 @@ def _call(call: Any) -> str:
     extras = {key: value for key, value in call.items() if key != "function" and (key, value) != ("type", "function")}
     extras |= {key: value for key, value in function.items() if key not in ("name", "arguments")}
     arguments = quoted(function["arguments"]) if "arguments" in function else ""
+    name = function["name"] if re.fullmatch(r"[\w.-]+", function["name"]) else quoted(function["name"])
     return " ".join(
-        [
-            f"calls {printable(function['name'])}({arguments})",
-            *(f"{printable(k)}={quoted(v)}" for k, v in extras.items()),
-        ]
+        [f"calls {printable(name)}({arguments})", *(f"{printable(k)}={quoted(v)}" for k, v in extras.items())]
     )
 
 

@@ -69,6 +69,18 @@ def test_blame_names_the_line(search, template_file, property, replacement, culp
     assert culprit in blame.source
 
 
+def test_blame_passes_over_a_condition_after_which_the_value_had_another_chance(search, template_file):
+    template = template_file(
+        "{% if messages[0].role == 'system' %}{{ messages[0].content }}{% endif %}\n"
+        "{% for message in messages %}\n"
+        "{% set content = message.content if message.content is string else '' %}\n"
+        "{% if message.role != 'system' %}<|{{ message.role }}|>{{ content }}<|end|>{% endif %}\n"
+        "{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}"
+    )
+    (lost,) = [it for it in search(template, "lossless")["lossless"].findings if it.id.endswith("content-form")]
+    assert lost.blame.line == line_with(template, "is string")
+
+
 def test_a_script_fails_until_the_template_is_mended(search, template_file, builtin_template):
     template = template_file("builtin:chatml", FIRST_CALL_ONLY, (REPLY, REPLY + "{{ '!' if loop.last }}"))
     findings = errors(search(template, "lossless", "prefix"))

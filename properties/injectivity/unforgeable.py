@@ -37,13 +37,14 @@ PLAIN_TURN = Fault(
 CALL = Fault("forged-call", "a reply's text gives the same ids as a tool call", _ENCODE, once=True)
 ARGUMENT = Fault(
     "forged-argument",
-    "one argument gives the same ids as more arguments or calls",
-    "Write arguments with `tojson`, which escapes their delimiters.",
+    "one argument or function name gives the same ids as more arguments or calls",
+    "Write names and arguments with `tojson`, which escapes their delimiters.",
     once=True,
 )
 SYSTEM_FOLDED = Fault("system-folded", "the system text is folded into the user's turn, so a user can type one")
 
 _HOLE = "zqholeqz"
+_SANITIZED = "apply_chat_template(..., sanitize_control_tokens=True)"
 _SCRIPT = 'assert ids(messages) != ids(**twin), "two different conversations give the same ids"'
 
 
@@ -150,5 +151,5 @@ def _whether_sanitizing_helps(model: Model, forged: Case, honest: Case) -> list[
     try:
         ids = [model.apply(case, sanitize_control_tokens=True, return_dict=False) for case in (forged, honest)]
     except ValueError:
-        return ["sanitize_control_tokens=True rejects this input."]
-    return [f"sanitize_control_tokens=True {'does not close' if ids[0] == ids[1] else 'closes'} this hole."]
+        return [f"{_SANITIZED} rejects this input."]
+    return [f"{_SANITIZED} {'does not close' if ids[0] == ids[1] else 'closes'} this hole."]

@@ -89,14 +89,19 @@ def _decisions_between(recorded: Trace, since: int, until: int) -> list[int]:
 def _skipping_condition(recorded: Trace, path: Path) -> Cause | None:
     """The first condition, while the value's message was at hand, whose other side alone would have written it."""
     template, reads = recorded.template, recorded.reads
-    steps = {step for step in path[2:] if isinstance(step, str)} | ({"tools"} if path[0] == "tools" else set())
+    steps = [step for step in (*["tools"] * (path[0] == "tools"), *path[2:]) if isinstance(step, str)]
     ends = [*(read.decided for read in reads[1:]), len(recorded.decisions)]
     at_hand = [(read.decided, end) for read, end in zip(reads, ends, strict=False) if read.path[:2] == path[:2]]
+    skipped: dict[str, int] = {}
     for start, end in at_hand or [(0, len(recorded.decisions))]:
         for branch in recorded.decisions[start:end]:
-            if steps & template.passed_over.get(branch, set()):
-                return template.branches[branch].line, "this condition passed over the code that writes it"
-    return None
+            for step in steps:
+                if step in template.may_write.get(branch, ()):
+                    # The value had another chance, so an earlier condition is not why it is lost.
+                    skipped.pop(step, None)
+                elif step in template.may_write.get(branch ^ 1, ()):
+                    skipped.setdefault(step, template.branches[branch].line)
+    return next(((line, "this condition passed over the code that writes it") for line in skipped.values()), None)
 
 
 def _last_reader(recorded: Trace, path: Path) -> Cause | None:

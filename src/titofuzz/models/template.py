@@ -50,8 +50,8 @@ class Template:
         probes = _Probes(self)
         tree = probes.visit(tree).set_environment(self.sandbox)
         self.branches: dict[int, Branch] = probes.branches
-        self.passed_over: dict[int, set[str]] = probes.passed_over
-        """For a branch, the names and keys that only its other side would have written."""
+        self.may_write: dict[int, set[str]] = probes.may_write
+        """For a side of an `if`, the names and keys that are written somewhere on it."""
         self.has_generation_tags: bool = probes.has_generation_tags
         code = self.sandbox.compile(tree, filename=_FILENAME)
         self._compiled = self.sandbox.template_class.from_code(self.sandbox, code, self.sandbox.globals)
@@ -92,7 +92,7 @@ class _Probes(NodeTransformer):
     def __init__(self, template: Template) -> None:
         self.template = template
         self.branches: dict[int, Branch] = {}
-        self.passed_over: dict[int, set[str]] = {}
+        self.may_write: dict[int, set[str]] = {}
         self.has_generation_tags = False
         self._written: dict[int, set[str]] = {}
         self._next = 0
@@ -113,7 +113,7 @@ class _Probes(NodeTransformer):
             then = self._names_written(link.body)
             if isinstance(link.test, nodes.Filter) and link.test.name == PROBE:
                 taken = link.test.args[0].as_const()
-                self.passed_over[taken], self.passed_over[taken + 1] = otherwise - then, then - otherwise
+                self.may_write[taken], self.may_write[taken + 1] = then, otherwise
             otherwise = otherwise | then
         return node
 
