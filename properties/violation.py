@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from titofuzz.data.case import Case, Path
 from titofuzz.data.finding import Layer, Tier
+from titofuzz.models.places import Place
 from titofuzz.models.renderer import Rendered
 
 
@@ -50,8 +51,8 @@ class Violation:
     twin: Case | None = None
     path: Path | None = None
     """The value that went missing. Blame goes to the last line that read it."""
-    line: int | None = None
-    """The template line, where it is known outright. Shrinking keeps it the same."""
+    place: Place | None = None
+    """Where the template or the user's function raised. Shrinking keeps it the same."""
     excerpt: str | None = None
     """Wrong text in the first side's render. Blame goes to the line that wrote it."""
     tier: Tier | None = None

@@ -69,6 +69,31 @@ def test_blame_names_the_line(search, template_file, property, replacement, culp
     assert culprit in blame.source
 
 
+@pytest.mark.parametrize(
+    ("property", "replacement", "culprit"),
+    [
+        ("turn-prefix", "{%- if loop.last -%}!{%- endif -%}" + REPLY, "…{%- if loop.last"),
+        ("lossless", "{%- if loop.index < 6 -%}" + REPLY + "{%- endif -%}", "…{%- if loop.index < 6"),
+        ("renders", REPLY + "{{- 1 / (6 - loop.index) and '' -}}", "…{{- 1 / (6"),
+    ],
+)
+def test_blame_quotes_the_tag_in_a_template_of_one_line(
+    search, template_file, builtin_template, property, replacement, culprit
+):
+    source = "".join(map(str.strip, builtin_template("chatml").splitlines()))
+    blame = errors(search(template_file(source, (REPLY, replacement)), property))[0].blame
+    assert blame.line == 1 and blame.source.startswith(culprit)
+
+
+def test_an_unusual_schema_is_tamed_before_the_tool_list_is_dropped(template_file):
+    edit = ("for call in message.tool_calls or []", "for call in []")
+    model = titofuzz.load_model(template_file("builtin:chatml", edit))
+    bare = {"type": "function", "function": {"name": "f"}}
+    search = Search(model, select_properties(["lossless"]), Settings())
+    search.check(conversation("u1").put(("tools",), [bare]), thorough=True)
+    assert [it.tier for it in search.results()[0].findings if it.kind == "vanishes"] == ["plain"]
+
+
 def test_blame_passes_over_a_condition_after_which_the_value_had_another_chance(search, template_file):
     template = template_file(
         "{% if messages[0].role == 'system' %}{{ messages[0].content }}{% endif %}\n"

@@ -197,6 +197,30 @@ def test_a_template_with_no_roles_or_no_output_fails(search, template_file, sour
     assert not [result for result in results if result.status == "unchecked"]
 
 
+def test_a_template_that_quotes_one_exchange_for_a_verdict_has_no_error(search, template_file):
+    template = template_file(
+        "{% set last = namespace(user='', assistant='') %}{% for message in messages %}"
+        "{% if message.role == 'user' %}{% set last.user = message.content %}"
+        "{% elif message.role == 'assistant' %}{% set last.assistant = message.content %}{% endif %}{% endfor %}"
+        "<|ask|><q>{{ last.user }}</q><a>{{ last.assistant }}</a><|end|><|verdict|>"
+    )
+    results = search(template).values()
+    assert not any(result.status == "unchecked" for result in results)
+    assert {it.severity for result in results for it in result.findings} == {"note", "warning"}
+
+
+def test_text_lost_after_a_stop_token_is_not_called_an_open_header(search, template_file):
+    template = template_file("builtin:chatml", (STOP, STOP + "{{- 'Bye.<|im_end|>' if loop.last -}}"))
+    assert {it.kind for it in search(template, "turn-prefix")["turn-prefix"].findings} == {"history-rewritten"}
+
+
+@pytest.mark.parametrize(("kwargs", "kinds"), [({}, ["fixed-date"]), ({"day": "3 May 2030"}, [])])
+def test_a_date_that_the_caller_passes_is_not_the_templates_own(search, template_file, kwargs, kinds):
+    dated = template_file("Today Date: {{ day | default('1 May 2024') }} {{ messages[0].content }}")
+    (result,) = search(dated, "deterministic", kwargs=kwargs).values()
+    assert [it.kind for it in result.findings if it.kind != "key-order"] == kinds
+
+
 def test_advertised_tools_whose_calls_vanish_are_a_fault_and_wholly_ignored_ones_are_not(search, template_file):
     no_calls = (CALLS, "for call in []")
     advertised = search(template_file("builtin:chatml", no_calls), "lossless", "tool-prefix")

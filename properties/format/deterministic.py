@@ -18,7 +18,7 @@ FIXED_DATE = Fault(
 )
 KEY_ORDER = Fault("key-order", "the ids depend on the order of keys in arguments or schemas")
 
-_TODAY = re.compile(r"(?:today|current)(?:'s)? ?date(?: is)?:? ?[^\n<]{0,16}\b20\d\d\b", re.IGNORECASE)
+_TODAY = re.compile(r"(?:today|current)(?:'s)? ?date(?: is)?:? ?[^\n<]{0,16}\b(?P<year>20\d\d)\b", re.IGNORECASE)
 _LATER = datetime(2031, 7, 29, 3, 41, 17)
 _CLOCK_SCRIPT = """from datetime import datetime
 from unittest.mock import patch
@@ -38,7 +38,8 @@ def deterministic(trial: Trial) -> Outcomes:
     if not whole.ok:
         return
     today = _TODAY.search(whole.text) if len(case.messages) == 1 else None
-    if today and today[0] not in repr(case) and today[0] in _again(trial, case, _LATER, 0).text:
+    is_own = today and today["year"] not in repr((case, trial.model.kwargs))
+    if today and is_own and today[0] in _again(trial, case, _LATER, 0).text:
         script = f"assert {today[0]!r} not in text(messages{trial.how})"
         yield Violation(FIXED_DATE, script=script, sides=[side("render", whole)], excerpt=today[0])
     reordered = Case(_reversed_keys(case.messages), _reversed_keys(case.tools), case.kwargs)

@@ -46,5 +46,5 @@ def renders(trial: Trial) -> Outcomes:
             fault = SHAPE_REFUSED if trial.model.render(plain, prompt).ok else REFUSED
         script = (_REFUSAL_SCRIPT if failure.refused else _CRASH_SCRIPT).format(end=end, prompt=prompt)
         details = [f"{failure.type}: {failure.message}"]
-        yield Violation(fault, script=script, line=failure.line, details=details.copy)
+        yield Violation(fault, script=script, place=failure.place, details=details.copy)
         return

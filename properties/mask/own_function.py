@@ -74,7 +74,9 @@ def _checked(
     }
     fitting = {name: it for name, it in wanted.items() if function.names(name) and (window or function.needs(name))}
     function.tokenizer.padding_side, function.tokenizer.pad_token_id = side, pad_id_for(model)
-    result, error, changed, line = function.call({"messages": case.messages, "tools": case.tools}, keywords | fitting)
+    result, error, changed, raised_at = function.call(
+        {"messages": case.messages, "tools": case.tools}, keywords | fitting
+    )
     is_declined = result is None or isinstance(result, RemedyError)
     if not turn.trial.focus:
         model.memo.setdefault("masks", Counter())["declined" if is_declined else "given"] += 1
@@ -93,7 +95,9 @@ def _checked(
         unchanged = f'assert given == [messages[:{len(case.messages)}], tools], "an argument was changed"'
         yield violation(MUTATES, unchanged, f"it changed `{changed}`")
     if error or (sample := _as_sample(result)) is None:
-        yield violation(RAISED if error else WRONG_TYPE, note=error or f"it returned {repr(result)[:80]}", line=line)
+        yield violation(
+            RAISED if error else WRONG_TYPE, note=error or f"it returned {repr(result)[:80]}", place=raised_at
+        )
         return
     ids, mask = sample
     place = align(turn, reference, ids, fitting.get("max_length", function.default_of("max_length")))

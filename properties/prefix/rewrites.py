@@ -37,7 +37,9 @@ def after_appending(turn: Turn) -> Rewrite | None:
     at = shared_length(before.ids, after.ids)
     rest = before.ids[at:]
     if turn.stop is not None and at > turn.stop:
-        return Rewrite.CLOSING if all(map(model.is_filler, rest)) and not _opens_turn(turn) else Rewrite.OPEN_HEADER
+        if _opens_turn(turn):
+            return Rewrite.OPEN_HEADER
+        return Rewrite.CLOSING if all(map(model.is_filler, rest)) else Rewrite.HISTORY
     if at == turn.stop and after.ids[at:] and reads_as_ending(model.token_text(after.ids[at])):
         return Rewrite.STOP
     if at == turn.stop or (turn.stop is None and len(rest) < 8 and not model.decode(rest).strip()):

@@ -76,7 +76,7 @@ class Rollout:
     def _append(self, turn: Turn, sampled: Sample, is_altered: bool, cut: Cut | None) -> Outcomes:
         case = turn.closed.case
         data = {"messages": case.messages, "ids": self.ids, "new_messages": turn.following, "tools": case.tools}
-        result, error, changed, line = self.loop.call(data, self.keywords)
+        result, error, changed, place = self.loop.call(data, self.keywords)
         is_ids = not error and (self.loop.is_ours or result is None or self._is_ids(result))
         kind = "declined" if result is None else "forked" if isinstance(result, Fork) else "appended"
         outcome = f"raises {error}" if error else _outcome(kind if is_ids else "", result)
@@ -85,7 +85,7 @@ class Rollout:
         if changed:
             yield self._violation(faults.MUTATES, turn, cut, note=f"it changed `{changed}`")
         if not is_ids:
-            yield replace(self._violation(faults.RAISED if error else faults.WRONG_TYPE, turn, cut), line=line)
+            yield replace(self._violation(faults.RAISED if error else faults.WRONG_TYPE, turn, cut), place=place)
         elif result is not None:
             yield from self._judge(turn, sampled, cut, result)
             self.mask = [] if kind == "forked" else self.mask

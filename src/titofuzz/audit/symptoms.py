@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from titofuzz.audit.files.rows import Row
 from titofuzz.data.finding import Finding
+from titofuzz.models.places import Place
 
 ROWS = "rows"
 """The cell for rows that cannot be read or checked."""
@@ -17,7 +18,7 @@ class Symptom(NamedTuple):
     kind: str
     role: str | None = None
     field: str | None = None
-    line: int | None = None
+    place: Place | None = None
     traits: frozenset[str] = frozenset()
     """Those of the whole conversation. Shrinking tells which of them matter."""
 

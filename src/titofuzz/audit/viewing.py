@@ -65,7 +65,8 @@ def view_of(
     trials = [Trial(model, conversation.case) for conversation in conversations_in(row, from_arrow)]
     for trial in trials:
         if failure := trial.whole.failure:
-            raise UsageError(f"the template rejects it on line {failure.line}: {failure.type}: {failure.message}")
+            where = f" on line {failure.place.line}" if failure.place else ""
+            raise UsageError(f"the template rejects it{where}: {failure.type}: {failure.message}")
     on_rendered()
     return TokenView([_rendered(trial) for trial in trials])
 

@@ -37,10 +37,13 @@ class Result:
         return self.status in ("holds", "broken")
 
 
+Outcome = Literal["true", "false", "loop"]
+
+
 @dataclass(frozen=True)
 class Branch:
     line: int
-    outcome: Literal["true", "false", "loop"]
+    outcome: Outcome
     source: str
     template: str | None = None
 

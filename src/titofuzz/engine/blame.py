@@ -6,12 +6,13 @@ from titofuzz.data.case import Path
 from titofuzz.data.finding import Blame
 from titofuzz.data.sequences import shared_length
 from titofuzz.models.model import Model
+from titofuzz.models.places import Place
 from titofuzz.models.renderer import Rendered
 from titofuzz.models.tracing import Trace, Write, trace
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import Violation
 
-Cause = tuple[int, str]
+Cause = tuple[Place, str]
 _WROTE = "this line wrote the text"
 
 
@@ -22,7 +23,7 @@ def blame(trial: Trial, violation: Violation) -> Blame:
     if cause is None:
         return Blame(layer)
     template = model.renderer.template_for(renders[0].case if renders else trial.case)
-    return Blame(layer, cause[0], template.quote(cause[0]), cause[1], template.name)
+    return Blame(layer, cause[0].line, template.quote(cause[0]), cause[1], template.name)
 
 
 def blame_difference(model: Model, left: Rendered, right: Rendered) -> Cause | None:
@@ -37,19 +38,19 @@ def blame_difference(model: Model, left: Rendered, right: Rendered) -> Cause | N
         for branch in ours[parted:]:
             # Branch numbers come in pairs that differ in their last bit.
             if branch ^ 1 in theirs[parted:] and branch not in theirs[parted:]:
-                return traces[0].template.branches[branch].line, "this condition went the other way"
+                return traces[0].template.branches[branch][0], "this condition went the other way"
     write = writes[0][1] if writes[0][1].text else writes[1][1]
-    return (write.line, _WROTE) if write.text else None
+    return (write.place, _WROTE) if write.text else None
 
 
 def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause | None:
-    if violation.line is not None:
-        return violation.line, "this line raised"
+    if violation.place is not None:
+        return violation.place, "this line raised"
     if not renders:
         return None
     first = renders[0]
     if violation.excerpt is not None:
-        return _write_at(_trace(model, first), max(0, first.text.find(violation.excerpt) + 1))[1].line, _WROTE
+        return _write_at(_trace(model, first), max(0, first.text.find(violation.excerpt) + 1))[1].place, _WROTE
     if violation.path is not None:
         recorded = _trace(model, first)
         is_lost = violation.twin is not None and violation.case is None
@@ -58,7 +59,7 @@ def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause
         return blame_difference(model, *renders)
     if violation.mark is not None:
         at = min(len(model.decode(first.ids[: violation.mark])), len(first.text) - 1)
-        return _write_at(_trace(model, first), at)[1].line, _WROTE
+        return _write_at(_trace(model, first), at)[1].place, _WROTE
     return None
 
 
@@ -92,7 +93,7 @@ def _skipping_condition(recorded: Trace, path: Path) -> Cause | None:
     steps = [step for step in (*["tools"] * (path[0] == "tools"), *path[2:]) if isinstance(step, str)]
     ends = [*(read.decided for read in reads[1:]), len(recorded.decisions)]
     at_hand = [(read.decided, end) for read, end in zip(reads, ends, strict=False) if read.path[:2] == path[:2]]
-    skipped: dict[str, int] = {}
+    skipped: dict[str, Place] = {}
     for start, end in at_hand or [(0, len(recorded.decisions))]:
         for branch in recorded.decisions[start:end]:
             for step in steps:
@@ -100,8 +101,8 @@ def _skipping_condition(recorded: Trace, path: Path) -> Cause | None:
                     # The value had another chance, so an earlier condition is not why it is lost.
                     skipped.pop(step, None)
                 elif step in template.may_write.get(branch ^ 1, ()):
-                    skipped.setdefault(step, template.branches[branch].line)
-    return next(((line, "this condition passed over the code that writes it") for line in skipped.values()), None)
+                    skipped.setdefault(step, template.branches[branch][0])
+    return next(((place, "this condition passed over the code that writes it") for place in skipped.values()), None)
 
 
 def _last_reader(recorded: Trace, path: Path) -> Cause | None:
@@ -111,5 +112,5 @@ def _last_reader(recorded: Trace, path: Path) -> Cause | None:
         near = exact or [read for read in recorded.reads if read.path[:size] == path[:size]]
         if near:
             reason = "the value was last read here" if exact and size == len(path) else "the last line to look near it"
-            return recorded.template.line_of(near[-1].python_line), reason
+            return recorded.template.place_of(near[-1].python_line), reason
     return None

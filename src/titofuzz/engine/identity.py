@@ -13,7 +13,7 @@ _IMPLIED = {"calls": {"parallel-calls", "several-rounds", "text-beside-call", "r
 def is_once(violation: Violation) -> bool:
     """Whether one finding covers the fault whatever triggers it."""
     fault = violation.fault
-    return fault.once or (ceiling(fault) == "note" and violation.line is None and "{subject}" not in fault.summary)
+    return fault.once or (ceiling(fault) == "note" and violation.place is None and "{subject}" not in fault.summary)
 
 
 def trigger_of(traits: frozenset[str]) -> frozenset[str]:

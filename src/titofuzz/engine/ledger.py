@@ -14,7 +14,6 @@ from titofuzz.strategies.tiers import GUESSED, UNSUPPORTED, WIRE, tier_of
 
 _MAX_SHRINKS = 12
 """For one signature. It bounds the work on a template that fails in every way."""
-_MINIFIED_LINE = 159
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Ledger:
 
     def record(self, trial: Trial, violation: Violation) -> Finding | None:
         """The finding, if the cause is new."""
-        known, signature = self._causes[violation.fault.kind], (*violation.signature, violation.line)
+        known, signature = self._causes[violation.fault.kind], (*violation.signature, violation.place)
         if known and known[-1].once and not known[-1].trigger:
             return None
         if any(cause.explains(signature, trial.traits) for cause in known):
@@ -86,9 +85,8 @@ def _preference(cause: _Cause) -> tuple[Any, ...]:
 
 
 def _root(cause: _Cause) -> tuple[Any, ...]:
-    """Faults of one kind that one line causes are one fault. A minified template's lines tell nothing apart."""
+    """Faults of one kind that one line causes are one fault. On a long line, the quoted part tells them apart."""
     finding, blame = cause.finding, cause.finding.blame
-    line_is_telling = blame.line is not None and len(blame.source or "") < _MINIFIED_LINE
-    place = (blame.template, blame.line) if line_is_telling else cause.signature
+    place = cause.signature if blame.line is None else (blame.template, blame.line, blame.source)
     wildness = _wildness(cause.trigger)
     return finding.kind, place, wildness and cause.trigger

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from titofuzz.data.messages import calls_of
 from titofuzz.errors import TitofuzzError, first_line
+from titofuzz.models.places import Place
 
 CALL_SECONDS = 8.0
 """Less than a worker may stay silent for, so that a function that hangs costs only its own cell."""
@@ -22,7 +23,7 @@ class Called(NamedTuple):
     error: str | None = None
     changed: str | None = None
     """The argument that the function changed."""
-    line: int | None = None
+    place: Place | None = None
     """Where it raised. Shrinking keeps that the same, so that one error does not turn into another."""
 
 
@@ -64,7 +65,7 @@ def call(name: str, function: Callable[..., Any], tokenizer: Any, data: dict[str
             if isinstance(error, KeyError) and any(_is_left_out(key, data) for key in error.args):
                 return Called()
             file, line = _place(error)
-            return Called(error, f"{type(error).__name__} at {file}:{line}: {first_line(error)}", line=line)
+            return Called(error, f"{type(error).__name__} at {file}:{line}: {first_line(error)}", place=Place(line))
     return Called(value, changed=next((key for key in data if given[key] != data[key]), None))
 
 

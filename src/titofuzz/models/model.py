@@ -93,6 +93,6 @@ class Model(Vocabulary):
 
     def coverage(self) -> Coverage:
         templates = self.templates.values()
-        missed = [branch for it in templates for number, branch in it.branches.items() if number not in it.reached]
+        missed = [branch for it in templates for branch in it.missed()]
         total = sum(len(template.branches) for template in templates)
         return Coverage(total - len(missed), total, sorted(missed, key=lambda branch: branch.line))

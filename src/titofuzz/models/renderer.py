@@ -10,6 +10,7 @@ from jinja2 import TemplateError
 
 from titofuzz.data.case import Case, Message
 from titofuzz.errors import LimitError, first_line
+from titofuzz.models.places import Place
 from titofuzz.models.template import Template
 
 MAX_RENDER_CHARS = 50_000_000
@@ -23,7 +24,7 @@ class Failure:
     """Raised on purpose, by `raise_exception`."""
     type: str
     message: str
-    line: int | None
+    place: Place | None
 
 
 class Rendered:
@@ -85,9 +86,9 @@ class Renderer:
         except MemoryError:
             raise LimitError("the template ran out of memory") from None
         except Exception as error:
-            line = template.failing_line(error.__traceback__)
+            place = template.failing_place(error.__traceback__)
             # Accidents such as UndefinedError are subclasses, so the exact type matters.
-            failure = Failure(type(error) is TemplateError, type(error).__name__, first_line(error), line)
+            failure = Failure(type(error) is TemplateError, type(error).__name__, first_line(error), place)
             return Rendered(case, prompt, "", failure, self._encode)
         if len(text) > MAX_RENDER_CHARS:
             raise LimitError(f"the template wrote more than {MAX_RENDER_CHARS:,} characters")

@@ -4,18 +4,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from types import TracebackType
-from typing import Any, Literal
+from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
 from jinja2.runtime import Context
 from jinja2.visitor import NodeTransformer
 
-from titofuzz.data.report import Branch
+from titofuzz.data.report import Branch, Outcome
 from titofuzz.errors import LimitError, LoadError, first_line
 from titofuzz.models.clues import Clues
 from titofuzz.models.codegen import PROBE
 from titofuzz.models.library import library_environment
 from titofuzz.models.mining import mine
+from titofuzz.models.places import Place, parse_with_places
 from titofuzz.models.sandbox import FastSandbox
 from titofuzz.models.syntax import names_in
 
@@ -38,7 +39,7 @@ class Template:
         self.lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self.reached: set[int] = set()
         self.sandbox = FastSandbox(library, self.reached.add)
-        tree = library.parse(source)
+        tree, self.places = parse_with_places(library, "\n".join(self.lines))
         self.clues: Clues = mine(tree)
         if any(_SURROGATE.search(literal) for literal in self.clues.literals):
             raise LoadError("the template holds half of a surrogate pair, which no tokenizer can encode")
@@ -47,32 +48,41 @@ class Template:
             it.find(nodes.ExtensionAttribute) for node in captures for it in node.iter_child_nodes(only=["body"])
         )
         """No generation tag is in captured output, where transformers gets its position wrong."""
-        probes = _Probes(self)
+        probes = _Probes(self.places)
         tree = probes.visit(tree).set_environment(self.sandbox)
-        self.branches: dict[int, Branch] = probes.branches
+        self.branches: dict[int, tuple[Place, Outcome]] = probes.branches
         self.may_write: dict[int, set[str]] = probes.may_write
         """For a side of an `if`, the names and keys that are written somewhere on it."""
         self.has_generation_tags: bool = probes.has_generation_tags
         code = self.sandbox.compile(tree, filename=_FILENAME)
         self._compiled = self.sandbox.template_class.from_code(self.sandbox, code, self.sandbox.globals)
-        self.line_of: Callable[[int], int] = cache(self._compiled.get_corresponding_lineno)
-        """From a line of the generated Python to the template's."""
+        lineno_of, places = self._compiled.get_corresponding_lineno, self.places
+        self.place_of: Callable[[int], Place] = cache(lambda line: places[lineno_of(line)])
+        """From a line of the generated Python to the template."""
 
     def chunks(self, variables: dict[str, Any]) -> Iterator[str]:
         context = Context(self.sandbox, self.sandbox.globals | variables, None, self._compiled.blocks)
         return self._compiled.root_render_func(context)
 
-    def failing_line(self, traceback: TracebackType | None) -> int | None:
+    def failing_place(self, traceback: TracebackType | None) -> Place | None:
         line = None
         while traceback is not None:
             if traceback.tb_frame.f_code.co_filename == _FILENAME:
                 line = traceback.tb_lineno
             traceback = traceback.tb_next
-        return None if line is None else self.line_of(line)
+        return None if line is None else self.place_of(line)
 
-    def quote(self, line: int, width: int = 160) -> str:
-        text = self.lines[min(line, len(self.lines)) - 1].strip()
+    def quote(self, place: Place, width: int = 160) -> str:
+        """The line, or if that is too long, its part from the place on."""
+        line = self.lines[min(place.line, len(self.lines)) - 1]
+        if len(line.strip()) <= width:
+            return line.strip()
+        text = "…" * bool(line[: place.column].strip()) + line[place.column :].strip()
         return text if len(text) <= width else text[: width - 1] + "…"
+
+    def missed(self) -> list[Branch]:
+        branches = (it for number, it in self.branches.items() if number not in self.reached)
+        return [Branch(place.line, outcome, self.quote(place), self.name) for place, outcome in branches]
 
 
 def compile_templates(chat_template: str | dict[str, str] | None) -> dict[str, Template]:
@@ -89,18 +99,18 @@ def compile_templates(chat_template: str | dict[str, str] | None) -> dict[str, T
 class _Probes(NodeTransformer):
     """Numbers the branches: a condition reports 2n when true and 2n + 1 when false, a loop 2n on each pass."""
 
-    def __init__(self, template: Template) -> None:
-        self.template = template
-        self.branches: dict[int, Branch] = {}
+    def __init__(self, places: list[Place]) -> None:
+        self.places = places
+        self.branches: dict[int, tuple[Place, Outcome]] = {}
         self.may_write: dict[int, set[str]] = {}
         self.has_generation_tags = False
         self._written: dict[int, set[str]] = {}
         self._next = 0
 
-    def _probe(self, test: nodes.Node, line: int, *outcomes: Literal["true", "false", "loop"]) -> nodes.Expr:
+    def _probe(self, test: nodes.Node, line: int, *outcomes: Outcome) -> nodes.Expr:
         first, self._next = self._next, self._next + 2
         for offset, outcome in enumerate(outcomes):
-            self.branches[first + offset] = Branch(line, outcome, self.template.quote(line), self.template.name)
+            self.branches[first + offset] = self.places[line], outcome
         return nodes.Filter(test, PROBE, [nodes.Const(first)], [], None, None, lineno=line)
 
     def visit_If(self, node: nodes.If | nodes.CondExpr) -> nodes.Node:

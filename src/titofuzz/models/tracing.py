@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case, Path
+from titofuzz.models.places import Place
 from titofuzz.models.renderer import Renderer
 from titofuzz.models.template import Template
 
 
 class Write(NamedTuple):
     text: str
-    line: int
+    place: Place
     decisions: list[int]
     """The branches taken since the write before."""
 
@@ -67,9 +68,9 @@ def trace(renderer: Renderer, case: Case, prompt: bool) -> Trace:
         chunks: Any = template.chunks(variables)
         with suppress(Exception):  # What was recorded up to a failure is still of use.
             for text in chunks:
-                result.writes.append(Write(text, template.line_of(chunks.gi_frame.f_lineno), decisions[reported:]))
+                result.writes.append(Write(text, template.place_of(chunks.gi_frame.f_lineno), decisions[reported:]))
                 reported = len(decisions)
-        result.writes.append(Write("", len(template.lines), decisions[reported:]))
+        result.writes.append(Write("", template.places[-1], decisions[reported:]))
     finally:
         vars(sandbox).clear()
         vars(sandbox).update(original)

@@ -88,4 +88,4 @@ def _violations(check: Property, trial: Trial) -> Iterator[Violation]:
 
 
 def _symptom(check: Property, violation: Violation) -> Symptom:
-    return Symptom(check.name, *violation.signature, violation.line)
+    return Symptom(check.name, *violation.signature, violation.place)

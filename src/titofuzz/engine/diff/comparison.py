@@ -15,6 +15,7 @@ from titofuzz.engine.diff.alignment import Hunk, hunks
 from titofuzz.engine.diff.edits import Edit, edits_between
 from titofuzz.engine.diff.pair import Pair
 from titofuzz.models.model import Model
+from titofuzz.models.places import Place
 
 _WROTE = "this line wrote the text"
 _MAX_REMEMBERED = 20_000
@@ -41,19 +42,21 @@ class Version:
         return list(output["assistant_masks"])
 
     @cached_property
-    def _writes(self) -> tuple[list[int], list[int]]:
-        """Where each write ends, and its line. A full trace also watches every read, at four times the cost."""
+    def _writes(self) -> tuple[list[int], list[Place]]:
+        """Where each write ends, and its place. A full trace also watches every read, at four times the cost."""
         chunks: Any = self.template.chunks(self.model.renderer.variables(self.rendered.case, self.rendered.prompt))
-        writes = [(len(text), self.template.line_of(chunks.gi_frame.f_lineno)) for text in chunks]
-        return list(accumulate(size for size, _ in writes)), [*(line for _, line in writes), len(self.template.lines)]
+        writes = [(len(text), self.template.place_of(chunks.gi_frame.f_lineno)) for text in chunks]
+        return list(accumulate(size for size, _ in writes)), [*(place for _, place in writes), self.template.places[-1]]
 
-    def line_at(self, offset: int) -> int:
-        ends, lines = self._writes
-        return lines[bisect_right(ends, offset)]
+    def place_at(self, offset: int) -> Place:
+        ends, places = self._writes
+        return places[bisect_right(ends, offset)]
 
-    def blame(self, line: int | None, reason: str) -> Blame:
+    def blame(self, place: Place | None, reason: str) -> Blame:
         name = " ".join(filter(None, (self.label, self.template.name)))
-        return Blame("template", line, (line and self.template.quote(line)) or None, reason, name)
+        return Blame(
+            "template", place.line if place else None, self.template.quote(place) if place else None, reason, name
+        )
 
 
 class Cause(NamedTuple):
@@ -96,24 +99,23 @@ class Comparison:
 
     def _text(self, old: Version, new: Version, hunk: Hunk) -> Difference:
         kind = "whitespace" if squeeze(hunk.old) == squeeze(hunk.new) else "text"
-        lines = {old: old.line_at(hunk.old_at), new: new.line_at(hunk.new_at)}
-        edit = self._edit_behind(old, new, hunk, *lines.values())
+        places = {old: old.place_at(hunk.old_at), new: new.place_at(hunk.new_at)}
+        edit = self._edit_behind(old, new, hunk, *places.values())
         side = new if hunk.new else old
         if edit is None:
-            line = lines[side]
-            cause = Cause("ids", kind, (side.template, line))
-            return Difference(cause, kind, side.blame(line, _WROTE), old, new, hunk)
-        side, span = (old, edit.old_lines) if edit.is_removal else (new, edit.new_lines)
-        line = lines[side] if lines[side] in span else span[0]
+            cause = Cause("ids", kind, (side.template, places[side].line))
+            return Difference(cause, kind, side.blame(places[side], _WROTE), old, new, hunk)
+        side, (start, end) = (old, edit.old_stretch) if edit.is_removal else (new, edit.new_stretch)
+        place = places[side] if start <= places[side] < end else start
         reason = "removing this makes the difference" if edit.is_removal else "the edit here makes the difference"
         # A block that was rewritten as a whole can hold several causes.
-        cause = Cause("ids", "edit", edit) if edit.is_one_tag else Cause("ids", kind, (edit, line))
-        return Difference(cause, kind, side.blame(line, reason), old, new, hunk, edit)
+        cause = Cause("ids", "edit", edit) if edit.is_one_tag else Cause("ids", kind, (edit, place.line))
+        return Difference(cause, kind, side.blame(place, reason), old, new, hunk, edit)
 
-    def _edit_behind(self, old: Version, new: Version, hunk: Hunk, *lines: int) -> Edit | None:
+    def _edit_behind(self, old: Version, new: Version, hunk: Hunk, *places: Place) -> Edit | None:
         # The text before the hunk tells apart two tags on one line that were edited alike.
         before = old.rendered.text[max(0, hunk.old_at - _CONTEXT_CHARS) : hunk.old_at]
-        key = (old.template, *lines, before, hunk.old, hunk.new)
+        key = (old.template, *places, before, hunk.old, hunk.new)
         if self._explained.get(key) is None:
             if len(self._explained) > _MAX_REMEMBERED:
                 self._explained.clear()
@@ -131,8 +133,8 @@ def _refusals(old: Version, new: Version) -> Iterator[Difference]:
     side = old if new.rendered.ok else new
     if old.rendered.ok != new.rendered.ok and (failure := side.rendered.failure):
         kind = f"{side.label}-{'refuses' if failure.refused else 'crashes'}"
-        cause = Cause("refusals", kind, (side.template, failure.line, failure.type))
-        yield Difference(cause, kind, side.blame(failure.line, "this line raised"), old, new)
+        cause = Cause("refusals", kind, (side.template, failure.place, failure.type))
+        yield Difference(cause, kind, side.blame(failure.place, "this line raised"), old, new)
 
 
 def _tokens(old: Version, new: Version) -> Iterator[Difference]:
@@ -162,4 +164,4 @@ def _masks(old: Version, new: Version) -> Iterator[Difference]:
 
 
 def _blame_token(side: Version, at: int) -> Blame:
-    return side.blame(side.line_at(len(side.model.decode(side.rendered.ids[:at]))), "this line wrote the token")
+    return side.blame(side.place_at(len(side.model.decode(side.rendered.ids[:at]))), "this line wrote the token")

@@ -8,6 +8,7 @@ from functools import cached_property
 from titofuzz.engine.diff.alignment import Hunk, Span, hunks
 from titofuzz.errors import TitofuzzError
 from titofuzz.models.model import Model
+from titofuzz.models.places import Place
 from titofuzz.models.renderer import Rendered, Renderer
 from titofuzz.models.template import Template
 
@@ -25,7 +26,7 @@ class Edit:
         a, b, c, d = span
         self.is_removal = c == d
         self.is_one_tag = b - a <= 1 and d - c <= 1
-        self.old_lines, self.new_lines = _lines(old, a, b), _lines(new, c, d)
+        self.old_stretch, self.new_stretch = (_place(old, a), _place(old, b)), (_place(new, c), _place(new, d))
 
     @cached_property
     def _renderer(self) -> Renderer | None:
@@ -61,6 +62,6 @@ def _spans(old: list[str], new: list[str]) -> Iterator[Span]:
             yield a, b, c, d
 
 
-def _lines(tags: list[str], start: int, end: int) -> range:
-    first = 1 + sum(tag.count("\n") for tag in tags[:start])
-    return range(first, first + 1 + "".join(tags[start:end]).rstrip().count("\n"))
+def _place(tags: list[str], at: int) -> Place:
+    lines = "".join(tags[:at]).split("\n")
+    return Place(len(lines), len(lines[-1]))

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
-from titofuzz.data.messages import arguments_of, calls_of, text_of
+from titofuzz.data.messages import arguments_of, calls_of, make_tool, text_of
 from titofuzz.models.dialect import Dialect
+from titofuzz.strategies.tiers import UNUSUAL
+from titofuzz.strategies.traits.schemas import tool_traits
 
 _EVERY_RANGE_BELOW = 10
 _LONG = 24
@@ -46,6 +48,11 @@ def _halvings(cuts: list[int]) -> Iterator[tuple[int, int]]:
 
 
 def drop_context(case: Case, _: Dialect) -> Iterator[Case]:
+    # First, or the case could trade an unusual schema for the equally unusual lack of a tool list.
+    if any(not UNUSUAL.isdisjoint(tool_traits(tool)) for tool in case.tools or ()):
+        yield Case(
+            case.messages, [make_tool(it["function"]["name"], "a", {}, []) for it in case.tools or ()], case.kwargs
+        )
     if case.tools is not None:
         yield Case(case.messages, None, case.kwargs)
     if len(case.tools or ()) > _EVERY_RANGE_BELOW:

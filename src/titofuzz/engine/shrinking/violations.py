@@ -14,7 +14,7 @@ def recurrence(property: Property, model: Model, case: Case, like: Violation) ->
     if not (property.any_feature or trial.is_supported):
         return None
     for violation in property.outcomes(trial):
-        if violation and violation.signature == like.signature and violation.line == like.line:
+        if violation and violation.signature == like.signature and violation.place == like.place:
             return trial, violation
     return None
 

@@ -20,7 +20,6 @@ def learn_turns(prober: Prober) -> None:
     _learn_content_form(prober)
     chat = (mark.user, mark.reply, mark.follow_up)
     later = [it.text.partition(mark.REPLY)[2] for it in (render(mark.system, *chat), render(*chat, tools=mark.tools))]
-    after_reply = MARKER.sub(" ", render(mark.user, mark.reply).text.rpartition(mark.REPLY)[2])
     prefill = support(render(mark.user, mark.reply), mark.REPLY)
     prober.learn(
         user=support(render(mark.user), mark.USER),
@@ -30,9 +29,15 @@ def learn_turns(prober: Prober) -> None:
         prefill=prefill,
         multi_turn=_multi_turn(render(*chat)),
         instructions_follow_user=mark.SYSTEM in later[0] or mark.FUNCTION in later[1],
-        has_epilogue=mark.REPLY in render(mark.user, mark.reply).text
-        and len(re.findall(r"\w+", after_reply)) > _EPILOGUE_WORDS,
+        has_epilogue=_has_epilogue(prober),
     )
+
+
+def _has_epilogue(prober: Prober) -> bool:
+    """Many words follow the reply, or it fills a blank in the middle of the prompt."""
+    before, reply, after = prober.render(mark.user, mark.reply).text.rpartition(mark.REPLY)
+    fills_blank = bool(after.strip()) and before + after == prober.render(mark.user).text and _shows_roles(prober)
+    return bool(reply) and (fills_blank or len(re.findall(r"\w+", MARKER.sub(" ", after))) > _EPILOGUE_WORDS)
 
 
 def _multi_turn(chat: Rendered) -> Support:
