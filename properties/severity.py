@@ -15,6 +15,7 @@ WARNINGS = frozenset(
         # Losses that leave the conversation's meaning, or that the format has no room to avoid.
         *("type-collision", "schema-detail", "no-room-for-text", "result-as-user", "spacing"),
         *("name-only-in-id", "not-a-chat", "switched-off", "unbalanced", "frame-varies"),
+        *("parameter-description", "system-unused", "basics-refused"),
         # Only the prefill, whitespace or a closing token differs.
         *("prefill-differs", "prompt-whitespace", "no-generation-prompt", "rare-seam", "closing-token"),
         *("no-generation-tags", "tail-trained", "whitespace-masked", "prefill-masked"),
@@ -35,6 +36,9 @@ NOTES = frozenset(
     }
 )
 
+_ABOUT_A_MISSING_FEATURE = frozenset({"no-room-for-text", "system-unused", "basics-refused"})
+"""Only input that the template does not support can show these, so that does not excuse them."""
+
 
 def ceiling(fault: Fault) -> Severity:
     return "note" if fault.kind in NOTES else "warning" if fault.kind in WARNINGS else "error"
@@ -44,7 +48,7 @@ def severity_of(fault: Fault, traits: Collection[str], hurts: Iterable[Use], use
     tier = tier_of(traits)
     at_stake = [use for use in hurts if use in uses]
     rows: list[Severity] = [ceiling(fault)]
-    if GUESSED in traits or (UNSUPPORTED in traits and fault.kind != "no-room-for-text"):
+    if GUESSED in traits or (UNSUPPORTED in traits and fault.kind not in _ABOUT_A_MISSING_FEATURE):
         rows.append("note")
     is_expected_input = tier == "plain" or (tier == "wire" and "serving" in at_stake)
     if not at_stake or not (is_expected_input or fault.kind in ERRORS_IN_ANY_TIER):

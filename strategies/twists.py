@@ -77,6 +77,18 @@ def _renamed(names: Callable[[Dialect], Sequence[str]]) -> Callable[[Any, Dialec
     return values
 
 
+def _special_names(dialect: Dialect) -> Sequence[str]:
+    return (*PARAMETER_NAMES[5:], *dialect.names)
+
+
+def _parameter_lists(case: Case) -> list[Path]:
+    return list(dict.fromkeys(_fields("parameter", holder=True)(case)))
+
+
+def _with_special_parameter(properties: dict[str, Any], dialect: Dialect) -> Sequence[Any]:
+    return [{name: {"type": "string", "description": "d"}, **properties} for name in _special_names(dialect)]
+
+
 def _other_content_form(content: Any, _: Dialect) -> Sequence[Any]:
     if isinstance(content, str):
         return [as_parts(content), as_parts(content, "y")]
@@ -155,9 +167,8 @@ TWISTS: dict[str, Twist] = {
     "argument-value": Twist(
         "plain", _fields("key"), lambda _, it: (*ARGUMENT_VALUES, *(n for n in it.numbers if n > 9))
     ),
-    "argument-name": Twist(
-        "plain", _fields("key", holder=True), _renamed(lambda it: (*PARAMETER_NAMES[5:], *it.names))
-    ),
+    "argument-name": Twist("plain", _fields("key", holder=True), _renamed(_special_names)),
+    "parameter-name": Twist("plain", _parameter_lists, _with_special_parameter),
     "function-name": Twist("plain", _root_with_calls, _with_function_named),
     "schema": Twist("plain", _fields("parameter"), _schemas(PARAMETER_SCHEMAS)),
     "punctuation": Twist("plain", _texts, lambda *_: texts.PUNCTUATED),

@@ -52,9 +52,32 @@ FAULTS = [
     ),
     ("lossless/vanishes/assistant", "error", (CALLS, CALLS + " if call.function.name != 'python'")),
     ("lossless/vanishes/assistant", "error", (CALLS, CALLS + " if not call.function.arguments.dry_run")),
+    ("lossless/vanishes/assistant.argument", "error", arguments("{{ {key: value} | tojson if key != 'name' }}")),
     ("lossless/vanishes/tools.tool", "error", (TOOLS, "tools[:5] | tojson")),
     ("lossless/vanishes/assistant.content/switch", "error", reply("'' if fast and quiet else TEXT")),
     ("lossless/vanishes/assistant.content/switch", "error", reply("'' if budget == 0 else TEXT")),
+    ("lossless/system-unused", "warning", text("(TEXT[:0] if message.role == 'system' else TEXT)")),
+    (
+        "lossless/parameter-description",
+        "warning",
+        (
+            "{{- '<|im_start|>tools\\n' + " + TOOLS + " + '<|im_end|>' -}}",
+            "{%- for tool in tools -%}{{ [tool.function.name, tool.function.description] | tojson }}"
+            "{{ tool.function.parameters.properties | list | tojson }}{%- endfor -%}",
+        ),
+    ),
+    (
+        "lossless/vanishes/tools.parameter",
+        "error",
+        (
+            "{{- '<|im_start|>tools\\n' + " + TOOLS + " + '<|im_end|>' -}}",
+            "{%- for tool in tools -%}{{ [tool.function.name, tool.function.description] | tojson }}"
+            "{%- for key, value in (tool.function.parameters.properties or {}).items() if key not in ['type'] -%}"
+            "{{ {key: value} | tojson }}{%- endfor -%}{%- endfor -%}",
+        ),
+    ),
+    ("renders/basics-refused", "warning", text("(raise_exception('no') if message.role == 'tool' else TEXT)")),
+    ("renders/basics-refused", "warning", text("(raise_exception('no') if message.role == 'user' else TEXT)")),
     ("lossless/role-lost/tool", "error", ("message.role + '", "message.role.replace('tool', 'assistant') + '")),
     ("well-formed/repeated/assistant", "error", reply("TEXT * 2")),
     (

@@ -1,5 +1,6 @@
 """No crash is swallowed: the other properties skip what does not render, and this one reports it."""
 
+from titofuzz.models.dialect import Support
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation
@@ -14,6 +15,12 @@ SHAPE_REFUSED = Fault(
     "the template refuses a shape that clients send, although it renders the plain equivalent",
     "Accept this shape too, or convert it before rendering.",
 )
+BASICS_REFUSED = Fault(
+    "basics-refused",
+    "the template refuses every user message, or every result of a call that it renders",
+    "Look at the condition that raises. Without this input no chat or tool loop can go on.",
+    once=True,
+)
 REFUSED = Fault("refused", "the template refuses this conversation on purpose")
 
 _CRASH_SCRIPT = """try:
@@ -23,7 +30,7 @@ except Exception as error:
 _REFUSAL_SCRIPT = 'assert not refuses(messages[:{end}], add_generation_prompt={prompt}), "the template refuses it"'
 
 
-@register_property("renders", family="format", faults=[CRASH, SHAPE_REFUSED, REFUSED], any_feature=True)
+@register_property("renders", family="format", faults=[CRASH, SHAPE_REFUSED, BASICS_REFUSED, REFUSED], any_feature=True)
 def renders(trial: Trial) -> Outcomes:
     """A valid conversation renders, or is refused on purpose."""
     messages = trial.case.messages
@@ -42,9 +49,17 @@ def renders(trial: Trial) -> Outcomes:
             return
         fault = CRASH
         if failure.refused:
-            plain = plain_equivalent(trial.case.upto(end), trial.dialect)
-            fault = SHAPE_REFUSED if trial.model.render(plain, prompt).ok else REFUSED
+            fault = _refusal(trial, end, prompt)
         script = (_REFUSAL_SCRIPT if failure.refused else _CRASH_SCRIPT).format(end=end, prompt=prompt)
         details = [f"{failure.type}: {failure.message}"]
         yield Violation(fault, script=script, place=failure.place, details=details.copy)
         return
+
+
+def _refusal(trial: Trial, end: int, prompt: bool) -> Fault:
+    dialect, case = trial.dialect, trial.case.upto(end)
+    if trial.model.render(plain_equivalent(case, dialect), prompt).ok:
+        return SHAPE_REFUSED
+    loop_is_cut = dialect.calls is Support.SUPPORTED and dialect.results is Support.REFUSED
+    is_basic = dialect.user is Support.REFUSED or (loop_is_cut and case.messages[-1]["role"] == "tool")
+    return BASICS_REFUSED if is_basic else REFUSED

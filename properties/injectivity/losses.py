@@ -14,6 +14,7 @@ from titofuzz.properties.shared_faults import MARKUP, NORMALIZED
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import Fault
 
+_NEUTRAL_NAME = "zqnameqz"
 _RENDER_OR_REFUSE = "Render it, or refuse the input with `raise_exception`."
 VANISHES = Fault("vanishes", "{subject} never reaches the ids", _RENDER_OR_REFUSE)
 PART_LOST = Fault("part-lost", "part of {subject} never reaches the ids", "Render the whole text, or refuse it.")
@@ -39,6 +40,12 @@ NOT_A_CHAT = Fault(
 )
 SWITCHED_OFF = Fault("switched-off", "with this switch, {subject} never reaches the ids", _RENDER_OR_REFUSE)
 SCHEMA_DETAIL = Fault("schema-detail", "{subject} never reaches the ids", "Write the schema with `tojson`.", once=True)
+PARAMETER_DESCRIPTION = Fault(
+    "parameter-description", "a parameter's description never reaches the ids", SCHEMA_DETAIL.remedy, once=True
+)
+SYSTEM_UNUSED = Fault(
+    "system-unused", "the template picks out the system text, and never writes it", _RENDER_OR_REFUSE, once=True
+)
 TYPES = Fault(
     "type-collision",
     "arguments of different types give the same ids",
@@ -54,6 +61,7 @@ SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user'
 
 LOSSES = [
     *(VANISHES, PART_LOST, ROLE, ORDER, NO_ROOM, NOT_A_CHAT, NAME_IN_ID, SWITCHED_OFF, SCHEMA_DETAIL, TYPES),
+    *(PARAMETER_DESCRIPTION, SYSTEM_UNUSED),
     *(RESULT_AS_USER, OLD_REASONING, MARKUP, TRIMMED, NORMALIZED, IDS, IGNORED, SYSTEM_AS_USER),
 ]
 
@@ -77,11 +85,13 @@ def classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
         return NO_ROOM, field
     support = {"system": dialect.system, "tools": dialect.tools, "tool": dialect.results}.get(slot.role)
     if (dialect.calls if field == "call" else support) is Support.IGNORED:
-        return IGNORED, field
+        return SYSTEM_UNUSED if slot.role == "system" and dialect.reads_system else IGNORED, field
     if slot.role == "assistant" and slot.field == "name" and _id_shows(trial, slot):
         return NAME_IN_ID, slot.field
     if field in ("call", "tool") and _shows_without_switches(trial, slot):
         return SWITCHED_OFF, field
+    if field == "detail" and slot.path[6:] == ("description",):
+        return PARAMETER_DESCRIPTION, field
     is_detail = field in ("type", "required", "detail")
     return SCHEMA_DETAIL if is_detail else VANISHES, field
 
@@ -106,11 +116,19 @@ def _widest_loss(trial: Trial, slot: Slot) -> str:
         own = [tag for other, tag in trial.tagged.tags if other.path[:size] == slot.path[:size]]
         if trial.tagged.rendered.ok and not any(tag in trial.tagged.places for tag in own):
             return "tool" if slot.role == "tools" else "call"
-    if slot.role == "tools" and len(slot.path) > 5:
-        name = Slot(slot.path[:6], "tools", "parameter", slot.path[5])
-        if slot.field == "parameter" or collides(trial, next(value_changes(trial.case, name))):
-            return "parameter"
+    if slot.role == "tools" and len(slot.path) > 5 and (slot.field == "parameter" or _parameter_is_lost(trial, slot)):
+        return "parameter"
     return "argument" if slot.field == "key" else slot.field
+
+
+def _parameter_is_lost(trial: Trial, slot: Slot) -> bool:
+    """Its name makes no difference, or is the reason for the loss, as when it is taken for a word of the schema."""
+    name = Slot(slot.path[:6], "tools", "parameter", slot.path[5])
+    renamed = Trial(trial.model, name.set(trial.case, _NEUTRAL_NAME))
+    moved = slot._replace(path=(*slot.path[:5], _NEUTRAL_NAME, *slot.path[6:]))
+    if collides(trial, next(value_changes(trial.case, name))):
+        return True
+    return renamed.whole.ok and not collides(renamed, next(value_changes(renamed.case, moved)))
 
 
 def _classify_reasoning(trial: Trial, slot: Slot) -> Fault:

@@ -1,6 +1,7 @@
 """Everything in a conversation reaches the ids."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from titofuzz.data.case import to_json
 from titofuzz.data.slots import Slot
@@ -20,6 +21,7 @@ from titofuzz.properties.injectivity.losses import (
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+from titofuzz.strategies.traits.texts import key_traits
 
 
 @register_property("lossless", family="injectivity", faults=LOSSES, any_feature=True)
@@ -54,6 +56,9 @@ def _slots_to_change(trial: Trial) -> list[Slot]:
     text, tagged = trial.whole.text, trial.tagged
     missing = [slot for slot, tag in tagged.tags if tag not in tagged.places]
     altered = [slot for slot in trial.slots if _looks_altered(slot, text)]
+    # A name such as "type" is in any render and a tag spoils it, so only a change to the value under it tells.
+    if "reserved-name" in trial.traits:
+        altered += [value for key, value in pairwise(trial.slots) if key.is_key and any(key_traits(key.value))]
     # The first of each sort stands for the rest, save that reasoning is dropped or kept by its place.
     suspects = {(slot.role, slot.field, len(slot.path)): slot for slot in reversed(altered + missing)}
     last = [slot for slot in missing[-1:] if slot.role == "assistant"]

@@ -29,7 +29,7 @@ _SUBJECTS = {
     ("tools", "tool"): "a tool",
     ("tools", "required"): "a tool's list of required parameters",
     ("tools", "type"): "a parameter's type",
-    ("tools", "detail"): "a parameter's description or enum",
+    ("tools", "detail"): "a detail of a parameter's schema",
 }
 
 

@@ -33,7 +33,7 @@ _NOT_ABOUT_THE_ROW = frozenset(
 )
 _SEVERITIES: dict[str, Severity] = {
     # A search excuses these, as nobody need send such input. These rows do, and are refused or lose a part.
-    **dict.fromkeys(("refused", "shape-refused", "ignored"), "error"),
+    **dict.fromkeys(("refused", "shape-refused", "basics-refused", "ignored", "system-unused"), "error"),
     typed_marks.SPECIAL.kind: "warning",
     typed_marks.MARKUP.kind: "note",
 }
