@@ -232,6 +232,19 @@ def test_a_template_that_quotes_one_exchange_for_a_verdict_has_no_error(search, 
     assert {it.severity for result in results for it in result.findings} == {"note", "warning"}
 
 
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [
+        ("<|end|><|verdict|>", "plain-text-turn"),
+        ("{{ 'assistant:' if add_generation_prompt }}<|end|>", "plain-text-reply"),
+    ],
+)
+def test_a_forged_reply_is_milder_where_replies_are_only_quoted(search, template_file, ending, kind):
+    template = template_file("<|ask|>{% for it in messages %}{{ it.role }}: {{ it.content }}\n{% endfor %}" + ending)
+    kinds = {it.kind for it in search(template, "unforgeable")["unforgeable"].findings}
+    assert kind in kinds and ("plain-text-reply" in kinds) == (kind == "plain-text-reply")
+
+
 def test_text_lost_after_a_stop_token_is_not_called_an_open_header(search, template_file):
     template = template_file("builtin:chatml", (STOP, STOP + "{{- 'Bye.<|im_end|>' if loop.last -}}"))
     assert {it.kind for it in search(template, "turn-prefix")["turn-prefix"].findings} == {"history-rewritten"}

@@ -72,7 +72,8 @@ def classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
     if change.what != "value":
         return {"type": TYPES, "edges": TRIMMED, "form": NORMALIZED}[change.what], slot.field
     dialect, field = trial.dialect, _widest_loss(trial, slot)
-    if dialect.is_for_another_task and slot.field == "content" and slot.role in ("user", "assistant"):
+    is_spoken = slot.field == "content" and slot.role in ("user", "assistant")
+    if (dialect.is_for_another_task and is_spoken) or (dialect.quotes_chat and field == "call"):
         return NOT_A_CHAT, field
     if slot.field == "id":
         return IDS, slot.field

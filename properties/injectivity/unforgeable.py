@@ -141,7 +141,9 @@ def _fault(attempt: Attempt, honest: Case, payload: str, model: Model) -> Fault:
             return CONTROL_TURN
         host, *swallowed = honest.messages[attempt.host.path[1] :]
         forges_reply = any(message["role"] == "assistant" and text_of(message).strip() for message in swallowed)
-        return PLAIN_REPLY if host["role"] == "user" and forges_reply else PLAIN_TURN
+        # A reply that is only quoted is no turn of the model's.
+        is_turn = forges_reply and not model.dialect.quotes_chat
+        return PLAIN_REPLY if host["role"] == "user" and is_turn else PLAIN_TURN
     return {"system": SYSTEM_FOLDED, "calls": CALL}.get(attempt.swallowed, ARGUMENT)
 
 

@@ -1,5 +1,6 @@
 """What a worker does with one model."""
 
+import gc
 import hashlib
 import pickle
 import time
@@ -78,7 +79,16 @@ def _cases_of(entry: KnownFinding, model: Model) -> list[Case]:
 def load_guarded(spec: ModelSpec, link: Link) -> Model:
     """Load a model in a worker. From the moment its template is compiled, the time limit applies."""
     freeze_clock()
-    return load_model(spec, on_fetched=lambda: link.begin("the template", PATIENCE_SECONDS))
+
+    def on_fetched() -> None:
+        gc.enable()
+        link.begin("the template", PATIENCE_SECONDS)
+
+    gc.disable()  # A vocabulary is read as a million small objects, none of them garbage.
+    try:
+        return load_model(spec, on_fetched=on_fetched)
+    finally:
+        gc.enable()
 
 
 def record_of(model: Model, seconds: float = 0.0) -> ModelRecord:

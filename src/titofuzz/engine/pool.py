@@ -34,6 +34,7 @@ _MAX_LOADING_MEMORY = 4_000_000_000
 _RETIRE_AT_MEMORY = 700_000_000
 """Tokenizers do not give all their memory back, so a worker that has grown this far is replaced between tasks."""
 _POLL_SECONDS = 0.03
+_PRELOAD = "from transformers import AutoTokenizer; import titofuzz.engine.job"
 _ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
     "TRANSFORMERS_VERBOSITY": "error",
@@ -136,7 +137,7 @@ class _Worker:
 class Pool:
     """Workers start at once, so that importing transformers overlaps with whatever the caller does next."""
 
-    def __init__(self, size: int, preload: str = "from transformers import AutoTokenizer") -> None:
+    def __init__(self, size: int, preload: str = _PRELOAD) -> None:
         self._inbox: _Inbox = queue.SimpleQueue()
         self._size, self._preload = size, preload
         self._workers = [_Worker(self._inbox, preload) for _ in range(size)]

@@ -1,5 +1,6 @@
 """The process in which untrusted templates run. It takes pickled tasks on stdin and answers on stdout."""
 
+import gc
 import os
 import pickle
 import queue
@@ -48,7 +49,10 @@ def main(preload: str) -> None:
     tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, tasks), daemon=True).start()
     # Only now, or handing over the first task would hold up the parent, and with it the other workers' findings.
+    gc.disable()
     exec(preload, {})
+    gc.freeze()  # Or every collection would walk all of transformers.
+    gc.enable()
     while True:
         task = tasks.get()
         try:

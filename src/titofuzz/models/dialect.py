@@ -61,6 +61,8 @@ class Dialect:
     """Text beside a call is rendered as if it were reasoning."""
     instructions_follow_user: bool = False
     """The system text or the tool list is written next to the latest user turn."""
+    quotes_chat: bool = False
+    """The whole conversation is quoted inside one turn, for the model to judge. It has an epilogue too."""
     has_epilogue: bool = False
     """Instructions follow the last message, as in a template that asks for a verdict on the conversation."""
     switches: tuple[tuple[str, Any], ...] = ()

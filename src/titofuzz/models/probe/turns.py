@@ -31,8 +31,19 @@ def learn_turns(prober: Prober) -> None:
         prefill=prefill,
         multi_turn=_multi_turn(render(*chat)),
         instructions_follow_user=mark.SYSTEM in later[0] or mark.FUNCTION in later[1],
-        has_epilogue=_has_epilogue(prober),
+        quotes_chat=(quotes := _quotes_chat(prober)),
+        has_epilogue=quotes or _has_epilogue(prober),
     )
+
+
+def _quotes_chat(prober: Prober) -> bool:
+    """Only ordinary text parts question and reply, and the marker that closes the question in a prompt closes both."""
+    between, reply, after = prober.render(mark.user, mark.reply).text.partition(mark.USER)[2].partition(mark.REPLY)
+    tail = prober.render(mark.user).text.partition(mark.USER)[2]
+    closing = MARKER.search(tail)
+    if not reply or not closing or MARKER.search(between) or not re.search(r"\w", between):
+        return False
+    return closing[0] in after and between.strip() not in tail and tail.strip() != closing[0]
 
 
 def _has_epilogue(prober: Prober) -> bool:
