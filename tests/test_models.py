@@ -74,6 +74,10 @@ def test_the_fast_sandbox_is_as_strict_as_jinjas(template_file, attack):
         ([("arguments if arguments is string else arguments | tojson", "'' + arguments")], {"arguments": "string"}),
         ([(REPLY, "{{ message.thought }}" + REPLY)], {"reasoning": Support.SUPPORTED, "reasoning_field": "thought"}),
         ([("call.function.name | tojson", "(call.id + call.function.name) | tojson")], {"fields_read": {"id"}}),
+        (
+            [("message in messages", "message in messages[:2] + messages[2:] | sort(attribute='tool_call_id,role')")],
+            {"fields_read": {"tool_call_id"}},
+        ),
         ([("message.tool_calls or []", "(message.tool_calls or [])[:1]")], {"parallel_calls": Support.PARTIAL}),
         ([("{{- content -}}", "")], {"roles_in_parts": {"system", "user", "assistant", "tool"}}),
         ([("{%- if tools -%}", "{%- if tools | length -%}")], {"needs_tools": True}),

@@ -3,17 +3,13 @@
 from dataclasses import replace
 from itertools import product
 
-from titofuzz.data.case import REMOVE
+from titofuzz.data.case import REMOVE, Case
+from titofuzz.data.messages import calls_of
 from titofuzz.models.dialect import Dialect, Support
 from titofuzz.models.probe import specimens as mark
 from titofuzz.models.probe.prober import Prober, support
 
-_OPTIONAL_FIELDS = {
-    "id": ("messages", -2, "tool_calls", 0, "id"),
-    "type": ("messages", -2, "tool_calls", 0, "type"),
-    "tool_call_id": ("messages", -1, "tool_call_id"),
-    "name": ("messages", -1, "name"),
-}
+_OPTIONAL_FIELDS = ("id", "type", "tool_call_id", "name")
 
 
 def learn_calls(prober: Prober) -> None:
@@ -77,12 +73,23 @@ def _learn_details(prober: Prober) -> None:
 
 def _fields_read(prober: Prober) -> list[str]:
     """Fields may stand in for one another, so each is tried with those found needless already gone."""
-    complete = prober.render(mark.user, mark.calling, mark.result)
-    bare, read = complete.case, []
-    for name, path in _OPTIONAL_FIELDS.items():
-        without = bare.put(path, REMOVE)
-        if prober.renderer.render(without, prompt=True).text == complete.text:
+    # The second round is answered out of order, since a template may read ids only to sort by them.
+    rounds = [(mark.calling, mark.result), (mark.calling_twice, mark.other_result, mark.result)]
+    complete = [prober.render(mark.user, *it) for it in rounds]
+    bare, read = [it.case for it in complete], []
+    for name in _OPTIONAL_FIELDS:
+        without = [_without(case, name) for case in bare]
+        if [prober.renderer.render(case, prompt=True).text for case in without] == [it.text for it in complete]:
             bare = without
         else:
             read.append(name)
     return read
+
+
+def _without(case: Case, field: str) -> Case:
+    for at, message in enumerate(case.messages):
+        if message["role"] == "tool" and field in message:
+            case = case.put(("messages", at, field), REMOVE)
+        for number, call in enumerate(calls_of(message)):
+            case = case.put(("messages", at, "tool_calls", number, field), REMOVE) if field in call else case
+    return case
