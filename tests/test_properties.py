@@ -78,6 +78,7 @@ FAULTS = [
     ),
     ("renders/basics-refused", "warning", text("(raise_exception('no') if message.role == 'tool' else TEXT)")),
     ("renders/basics-refused", "warning", text("(raise_exception('no') if message.role == 'user' else TEXT)")),
+    ("renders/basics-refused", "warning", reply("raise_exception('no')")),
     ("lossless/role-lost/tool", "error", ("message.role + '", "message.role.replace('tool', 'assistant') + '")),
     ("well-formed/repeated/assistant", "error", reply("TEXT * 2")),
     (
@@ -243,6 +244,25 @@ def test_a_forged_reply_is_milder_where_replies_are_only_quoted(search, template
     template = template_file("<|ask|>{% for it in messages %}{{ it.role }}: {{ it.content }}\n{% endfor %}" + ending)
     kinds = {it.kind for it in search(template, "unforgeable")["unforgeable"].findings}
     assert kind in kinds and ("plain-text-reply" in kinds) == (kind == "plain-text-reply")
+
+
+def test_a_missing_header_is_not_taken_for_a_reasoning_prefill(search, template_file):
+    template = template_file(
+        "{% for it in messages %}{{ '<|user|>' if it.role == 'user' else '</think>' }}"
+        "{{ it.content.split('</think>')[-1] }}<|end|>{% endfor %}"
+        "{{ '<|assistant|></think>' if add_generation_prompt }}"
+    )
+    assert "header-differs" in [it.kind for it in search(template, "prompt-prefix")["prompt-prefix"].findings]
+
+
+def test_a_mask_that_is_wrong_at_both_ends_has_two_findings(search, template_file):
+    template = template_file(
+        "{% for it in messages %}{% if it.role == 'assistant' %}"
+        "{% generation %}<|assistant|>{{ it.content }}{% endgeneration %}{% else %}<|user|>{{ it.content }}{% endif %}"
+        "<|end|>{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}"
+    )
+    errors = {it.kind for it in search(template, "mask")["mask"].findings if it.severity == "error"}
+    assert errors == {"prompt-trained", "stop-not-trained"}
 
 
 def test_text_lost_after_a_stop_token_is_not_called_an_open_header(search, template_file):

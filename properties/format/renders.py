@@ -17,7 +17,7 @@ SHAPE_REFUSED = Fault(
 )
 BASICS_REFUSED = Fault(
     "basics-refused",
-    "the template refuses every user message, or every result of a call that it renders",
+    "the template refuses every user message, every reply, or every result of a call that it renders",
     "Look at the condition that raises. Without this input no chat or tool loop can go on.",
     once=True,
 )
@@ -61,5 +61,7 @@ def _refusal(trial: Trial, end: int, prompt: bool) -> Fault:
     if trial.model.render(plain_equivalent(case, dialect), prompt).ok:
         return SHAPE_REFUSED
     loop_is_cut = dialect.calls is Support.SUPPORTED and dialect.results is Support.REFUSED
-    is_basic = dialect.user is Support.REFUSED or (loop_is_cut and case.messages[-1]["role"] == "tool")
+    refuses_replies = dialect.prefill is dialect.multi_turn is Support.REFUSED
+    is_refused = {"tool": loop_is_cut, "assistant": refuses_replies}.get(case.messages[-1]["role"], False)
+    is_basic = dialect.user is Support.REFUSED or is_refused
     return BASICS_REFUSED if is_basic else REFUSED

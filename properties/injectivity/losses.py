@@ -44,7 +44,7 @@ PARAMETER_DESCRIPTION = Fault(
     "parameter-description", "a parameter's description never reaches the ids", SCHEMA_DETAIL.remedy, once=True
 )
 SYSTEM_UNUSED = Fault(
-    "system-unused", "the template picks out the system text, and never writes it", _RENDER_OR_REFUSE, once=True
+    "system-unused", "the template tests for a system message, and never writes its text", _RENDER_OR_REFUSE, once=True
 )
 TYPES = Fault(
     "type-collision",
@@ -86,7 +86,7 @@ def classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
         return NO_ROOM, field
     support = {"system": dialect.system, "tools": dialect.tools, "tool": dialect.results}.get(slot.role)
     if (dialect.calls if field == "call" else support) is Support.IGNORED:
-        return SYSTEM_UNUSED if slot.role == "system" and dialect.reads_system else IGNORED, field
+        return SYSTEM_UNUSED if slot.role == "system" and dialect.names_system else IGNORED, field
     if slot.role == "assistant" and slot.field == "name" and _id_shows(trial, slot):
         return NAME_IN_ID, slot.field
     if field in ("call", "tool") and _shows_without_switches(trial, slot):

@@ -4,8 +4,9 @@ from collections import Counter
 
 from titofuzz.loops.subjects import mask_function_of
 from titofuzz.models.model import Model
+from titofuzz.models.renderer import Rendered
 from titofuzz.properties.mask.own_function import FUNCTION_FAULTS, function_outcomes
-from titofuzz.properties.mask.reference import MASK_FAULTS, mask_fault, reference_mask
+from titofuzz.properties.mask.reference import MASK_FAULTS, PROMPT_TAKEN_IN, mask_fault, reference_mask
 from titofuzz.properties.mask.tags import library_mask, quick_mask
 from titofuzz.properties.mask.windows import PADDED, TRUNCATED, WINDOWS, fitted_mask
 from titofuzz.properties.registry import register_property
@@ -76,6 +77,17 @@ def mask(trial: Trial) -> Outcomes:
         if found is None:
             yield HELD
             continue
-        wanted = [got if want is None else want for want, got in zip(expected, given, strict=True)]
-        sides = (Side("mask", closed.ids, closed, given), Side("should be", closed.ids, None, wanted))
-        yield Violation(found[0], script=ask + _COMPARE.format(expected=expected), sides=sides, mark=found[1])
+        yield _violation(closed, ask, expected, given, *found)
+        # A tag that opens too early must not hide one that closes too early. Shifted spans do both, for one cause.
+        if found[0] is PROMPT_TAKEN_IN and model.renderer.template_for(closed.case).spans_are_exact:
+            trained = [want or None for want in expected]
+            if left_out := mask_fault(model, closed.ids, trained, given):
+                yield _violation(closed, ask, trained, given, *left_out)
+
+
+def _violation(
+    closed: Rendered, ask: str, expected: list[int | None], given: list[int], fault: Fault, mark: int
+) -> Violation:
+    wanted = [got if want is None else want for want, got in zip(expected, given, strict=True)]
+    sides = (Side("mask", closed.ids, closed, given), Side("should be", closed.ids, None, wanted))
+    return Violation(fault, script=ask + _COMPARE.format(expected=expected), sides=sides, mark=mark)

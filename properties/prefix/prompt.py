@@ -78,6 +78,8 @@ def _why(turn: Turn) -> Fault:
         return RARE_SEAM if own_start and reply.startswith(own_start) and not own_start.isalpha() else SEAM
     if rewrite := after_finishing(turn):
         return _REWRITES.get(rewrite, HISTORY)
+    if _lacks_header(turn):
+        return HEADER
     if model.think_markup.search(prompt, max(0, shared_length(prompt, closed) - 12)) and _rest_is_markup(turn):
         return PREFILL
     if squeeze(closed).startswith(squeeze(prompt)):
@@ -86,6 +88,13 @@ def _why(turn: Turn) -> Fault:
         return PREFILL
     head = bare_text(turn.frame[0], model)
     return PREFILL if bare_text(prompt, model).startswith(head) or head.startswith(bare_text(prompt, model)) else HEADER
+
+
+def _lacks_header(turn: Turn) -> bool:
+    """The control token that opens the prompt's header is nowhere in a finished first reply."""
+    opening = MARKER.match(turn.model.dialect.header)
+    is_first_reply = turn.is_text_only and turn is turn.trial.turns[0]
+    return bool(opening and is_first_reply and opening[0] in turn.prompt.text and opening[0] not in turn.closed.text)
 
 
 def _rest_is_markup(turn: Turn) -> bool:

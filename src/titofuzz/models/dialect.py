@@ -42,8 +42,8 @@ class Dialect:
     content_beside_calls: Literal["empty", "null", "missing"] = "empty"
     needs_system: bool = False
     """Nothing renders without a system message."""
-    reads_system: bool = False
-    """It tests for the system role and reads that message's text, whether or not the text then shows."""
+    names_system: bool = False
+    """It tests for the system role, whether or not that message's text then shows."""
     takes_other_input: bool = False
     """It has no place for a user's text or role, but reads roles of its own or audio, as a reranker does."""
     needs_tools: bool = False

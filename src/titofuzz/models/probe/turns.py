@@ -8,7 +8,6 @@ from titofuzz.models.markers import MARKER
 from titofuzz.models.probe import specimens as mark
 from titofuzz.models.probe.prober import Prober, shows, support
 from titofuzz.models.renderer import Rendered
-from titofuzz.models.tracing import trace
 
 _EVERY_ROLE = frozenset({"system", "user", "assistant", "tool"})
 _EPILOGUE_WORDS = 8
@@ -25,7 +24,7 @@ def learn_turns(prober: Prober) -> None:
     prober.learn(
         user=support(render(mark.user), mark.USER),
         system=support(render(mark.system, mark.user), mark.SYSTEM),
-        reads_system=_reads_system(prober),
+        names_system="system" in prober.clues.compared.get("role", []),
         tools=support(render(mark.user, tools=mark.tools), mark.FUNCTION, mark.DESCRIPTION),
         takes_other_input=_reads_other_input(prober) and not _shows_roles(prober),
         prefill=prefill,
@@ -51,12 +50,6 @@ def _has_epilogue(prober: Prober) -> bool:
     before, reply, after = prober.render(mark.user, mark.reply).text.rpartition(mark.REPLY)
     fills_blank = bool(after.strip()) and before + after == prober.render(mark.user).text and _shows_roles(prober)
     return bool(reply) and (fills_blank or len(re.findall(r"\w+", MARKER.sub(" ", after))) > _EPILOGUE_WORDS)
-
-
-def _reads_system(prober: Prober) -> bool:
-    reads = trace(prober.renderer, prober.render(mark.system, mark.user).case, prompt=True).reads
-    names_role = "system" in prober.clues.compared.get("role", [])
-    return names_role and any(read.path[:3] == ("messages", 0, "content") for read in reads)
 
 
 def _multi_turn(chat: Rendered) -> Support:
