@@ -53,12 +53,14 @@ def sample(turn: Turn, style: Style, header: int | None) -> Sample | None:
     return styled or Sample(reply, turn.message)
 
 
-def with_splittable_replies(trial: Trial) -> Case:
-    """Shrinking leaves replies of one letter, which have no other split. The very same object if there are none."""
+def with_room_for(style: Style, trial: Trial) -> Case:
+    """A reply of one letter has no other split and no half character. The very same object if nothing changes."""
+    # The second is so rare a character that vocabularies spell it in bytes.
+    text = {Style.SPLIT: None if trial.model.stand_in else "the", Style.MID_CHARACTER: "a\U0002000b"}.get(style)
     case = trial.case
-    for turn in () if trial.model.stand_in else trial.turns:
+    for turn in trial.turns if text else ():
         if turn.following and turn.shape == "reply" and turn.text_slot and len(turn.text_slot.value) == 1:
-            case = turn.text_slot.set(case, "the")
+            case = turn.text_slot.set(case, text)
     return case
 
 

@@ -8,7 +8,7 @@ from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.tito.faults import LOOP_FAULTS
 from titofuzz.properties.tito.oracle import Cut, specimen, true_bridge
-from titofuzz.properties.tito.policy import Style, with_splittable_replies
+from titofuzz.properties.tito.policy import Style, with_room_for
 from titofuzz.properties.tito.simulation import Rollout
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_replies
@@ -83,7 +83,7 @@ def _played(trial: Trial, loop: Subject, plan: str, tally: Counter[str]) -> Outc
     if keywords is None or not replies:
         return
     played, style = Rollout(trial, loop, keywords), Style.CANONICAL if plan == _REWRITE else Style(plan)
-    if plan == Style.SPLIT and not loop.is_ours and (case := with_splittable_replies(trial)) is not trial.case:
+    if not loop.is_ours and (case := with_room_for(style, trial)) is not trial.case:
         played.follow(case)
         played.shown = case
     dropped = 0

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 import titofuzz
 from titofuzz.loops import guard
+from titofuzz.models.sources import resolve
 from titofuzz.properties.tito.oracle import specimen, true_bridge
 
 
@@ -77,6 +79,12 @@ def drops_half_characters(tokenizer, messages, ids, new_messages, tools):
     return sound(
         tokenizer, messages, ids[:-1] if tokenizer.decode(ids).endswith("\ufffd") else ids, new_messages, tools
     )
+
+
+def test_the_smallest_rollout_is_also_cut_inside_a_character():
+    model = titofuzz.load_model(replace(resolve("builtin:chatml"), bridge=drops_half_characters))
+    case = titofuzz.Case([{"role": role, "content": "a"} for role in ("user", "assistant", "user")])
+    assert titofuzz.violations("rollout", model, case)
 
 
 def forgets_the_start(tokenizer, messages, ids, new_messages, tools):
