@@ -67,7 +67,10 @@ def history_fault(model: Model, so_far: list[int], mask: list[int], result: list
     at = shared_length(result, so_far)
     if not mask[at] and not (mask[at + 1 : at + 2] == [1] and model.decode(result).startswith(model.decode(so_far))):
         return CONTEXT_CHANGED
-    return RETOKENIZED if model.decode(result).startswith(model.decode(so_far)) else SAMPLE_CHANGED
+    # Any part of a character decodes alike, so there the same text does not mean the same bytes.
+    text = model.decode(so_far)
+    is_same_text = model.decode(result).startswith(text) and not text.endswith("\ufffd")
+    return RETOKENIZED if is_same_text else SAMPLE_CHANGED
 
 
 def bridge_fault(model: Model, added: list[int], cut: Cut, is_cut_off: bool) -> Fault | None:
