@@ -5,7 +5,7 @@ import time
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from titofuzz import Trial
-from titofuzz.models.renderer import Failure, Rendered
+from titofuzz.data.rendering import Failure, Rendered
 from titofuzz.strategies import cases
 
 SETTINGS = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)

@@ -13,7 +13,7 @@ from titofuzz.models.library import freeze_clock
 from titofuzz.models.sources import resolve
 from titofuzz.properties import select_properties
 from titofuzz.properties.tito.policy import Style, sample
-from titofuzz.strategies.tiers import tier_of
+from titofuzz.strategies.traits import tier_of
 
 
 def plain_rounds(model, sketches):

@@ -4,7 +4,7 @@ from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import calls_of
 from titofuzz.data.sequences import squeeze
 from titofuzz.data.slots import Slot, message_slots
-from titofuzz.models.markers import reads_as_ending
+from titofuzz.format.markers import reads_as_ending
 from titofuzz.models.model import Model
 
 

@@ -2,5 +2,5 @@
 
 from titofuzz.properties.violation import Fault
 
-MARKUP = Fault("reasoning-markup", "reasoning markup in a text is interpreted, not kept")
-NORMALIZED = Fault("normalized", "text is put into Unicode normal form C", layer="tokenizer")
+MARKUP = Fault("reasoning-markup", "reasoning markup in a text is interpreted, not kept", severity="note")
+NORMALIZED = Fault("normalized", "text is put into Unicode normal form C", layer="tokenizer", severity="note")

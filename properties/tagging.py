@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from titofuzz.data.case import Case
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.slots import Slot
-from titofuzz.models.renderer import Rendered
 
 TAG = re.compile(r"zq\d+qz")
 

@@ -3,18 +3,17 @@
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from titofuzz.data.case import Case
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.slots import Slot, slots_of
-from titofuzz.models.dialect import Support
+from titofuzz.format.dialect import Support
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 from titofuzz.properties.reasoning import without_reasoning
 from titofuzz.properties.tagging import Tagged, tag
 from titofuzz.properties.turn import Turn
-from titofuzz.strategies.tiers import UNSUPPORTED
-from titofuzz.strategies.traits import traits_of
+from titofuzz.strategies.traits import UNSUPPORTED, traits_of
 
 T = TypeVar("T")
 
@@ -74,8 +73,7 @@ class Trial:
         messages = self.case.messages
         replies = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
         ends = [*replies[1:], len(messages)]
-        trial: Any = self  # mypy sees this file under two names, and so two Trial classes.
-        turns = [Turn(trial, at, end) for at, end in zip(replies, ends, strict=False) if at and at - 1 not in replies]
+        turns = [Turn(self, at, end) for at, end in zip(replies, ends, strict=False) if at and at - 1 not in replies]
         return [turn for turn in turns if turn.prompt.ok and turn.closed.ok and not turn.spells_a_stop()]
 
     @cached_property

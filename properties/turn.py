@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from titofuzz.data.case import Message
 from titofuzz.data.messages import calls_of, make_result, reasoning_of, say, text_of
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.sequences import shared_length, starts_with
 from titofuzz.data.slots import Slot, message_slots
-from titofuzz.models.dialect import Support
+from titofuzz.format.dialect import Support
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 
 if TYPE_CHECKING:
     from titofuzz.properties.trial import Trial

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from titofuzz.data.case import Case, Path
-from titofuzz.data.finding import Layer, Tier
-from titofuzz.models.places import Place
-from titofuzz.models.renderer import Rendered
+from titofuzz.data.finding import Layer, Severity, Tier
+from titofuzz.data.rendering import Place, Rendered
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +20,10 @@ class Fault:
     layer: Layer = "template"
     once: bool = False
     """One cause whatever triggers it, so one finding per model."""
+    severity: Severity = "error"
+    """On plain input, for a use that it hurts."""
+    any_tier: bool = False
+    """As severe on hostile input as on plain, because that input needs no mistake by the caller."""
 
 
 class Side(NamedTuple):
@@ -66,5 +69,5 @@ class Violation:
 
 
 HELD = None
-Outcomes: TypeAlias = Iterator[Violation | None]
+type Outcomes = Iterator[Violation | None]
 """A property yields `HELD` or a violation for each assertion it makes. A case that yields nothing is not counted."""

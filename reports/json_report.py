@@ -65,7 +65,7 @@ def adapter(shape: type) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
 
 
-def read_stored(path: Path, shape: type[T], noun: str, newest_format: int) -> T:
+def read_stored[T](path: Path, shape: type[T], noun: str, newest_format: int) -> T:
     """A versioned JSON file that titofuzz wrote."""
     try:
         content = json.loads(path.read_bytes())

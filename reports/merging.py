@@ -12,7 +12,7 @@ from titofuzz.errors import UsageError
 T = TypeVar("T")
 
 
-def shard_of(items: Sequence[T], shard: tuple[int, int] | None) -> Sequence[T]:
+def shard_of[T](items: Sequence[T], shard: tuple[int, int] | None) -> Sequence[T]:
     """Dealt like cards, so that neighbours, which tend to cost the same, are spread out."""
     return items[shard[0] - 1 :: shard[1]] if shard else items
 

@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 from titofuzz.data.case import Case, Message, Tool
 from titofuzz.data.finding import TIERS, Tier
 from titofuzz.data.messages import make_result, say
-from titofuzz.models.dialect import Dialect
+from titofuzz.format.dialect import Dialect
 from titofuzz.models.model import Model
 from titofuzz.strategies.sketch import Sketch
 from titofuzz.strategies.texts import plain_texts
-from titofuzz.strategies.tiers import tier_of
 from titofuzz.strategies.tools import tool_calls, tool_lists, tool_results
-from titofuzz.strategies.traits import traits_of
+from titofuzz.strategies.traits import tier_of, traits_of
 from titofuzz.strategies.twists import TWISTS
 
 Ending = Literal["any", "reply", "prompt"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from titofuzz.data.case import Case
 from titofuzz.data.slots import slots_of
-from titofuzz.models.dialect import Dialect
+from titofuzz.format.dialect import Dialect
 from titofuzz.strategies.ladder import conversation
 from titofuzz.strategies.mutation import with_fresh_ids
 from titofuzz.strategies.sketch import fit

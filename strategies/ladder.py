@@ -9,7 +9,7 @@ from string import ascii_lowercase
 
 from titofuzz.data.case import Case, Message, Path
 from titofuzz.data.messages import make_call, make_result, make_tool, say
-from titofuzz.models.dialect import Dialect
+from titofuzz.format.dialect import Dialect
 from titofuzz.strategies.sketch import fit
 from titofuzz.strategies.twists import TWISTS, Twist
 

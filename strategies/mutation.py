@@ -5,7 +5,7 @@ from random import Random
 from titofuzz.data.case import Case, Message
 from titofuzz.data.messages import call_id, calls_of
 from titofuzz.data.slots import slots_of
-from titofuzz.models.dialect import Dialect
+from titofuzz.format.dialect import Dialect
 from titofuzz.strategies.texts import SENTENCES
 from titofuzz.strategies.twists import TWISTS
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from titofuzz.data.case import Case, Message, Tool, to_json
 from titofuzz.data.messages import arguments_of, calls_of, make_tool, say, text_of
-from titofuzz.models.dialect import Dialect, Support
+from titofuzz.format.dialect import Dialect, Support
 from titofuzz.strategies.twists import TWISTS
 
 

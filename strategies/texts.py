@@ -6,8 +6,8 @@ from itertools import zip_longest
 
 from hypothesis import strategies as st
 
-from titofuzz.models.dialect import Dialect
-from titofuzz.models.markers import reads_as_ending
+from titofuzz.format.dialect import Dialect
+from titofuzz.format.markers import reads_as_ending
 
 SENTENCES = (
     "What is the weather in Oslo?",

@@ -11,7 +11,7 @@ from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
 from titofuzz.data.finding import Tier
 from titofuzz.data.messages import arguments_of, as_parts, calls_of, say
 from titofuzz.data.slots import slots_of
-from titofuzz.models.dialect import Dialect
+from titofuzz.format.dialect import Dialect
 from titofuzz.strategies import texts
 from titofuzz.strategies.tools import ARGUMENT_VALUES, LOOSE_SCHEMAS, PARAMETER_NAMES, PARAMETER_SCHEMAS
 

@@ -8,12 +8,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 STANDS_ON = {
     "data": [],
-    "models": ["data"],
+    "format": ["data"],
+    "models": ["format"],
     "reports": ["data"],
     "strategies": ["models"],
-    "remedies": ["models"],
-    "loops": ["remedies"],
-    "properties": ["strategies", "loops"],
+    "runtime": ["models"],
+    "subjects": ["runtime"],
+    "properties": ["strategies", "subjects"],
     "engine": ["properties", "reports"],
     "audit": ["engine"],
     "cli": ["audit"],

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 import titofuzz
 from titofuzz import strategies
 from titofuzz.data.messages import calls_of, is_valid
-from titofuzz.strategies.tiers import tier_of
-from titofuzz.strategies.traits import traits_of
+from titofuzz.strategies.traits import tier_of, traits_of
 
 TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 

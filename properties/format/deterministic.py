@@ -5,18 +5,23 @@ from datetime import datetime
 from typing import Any
 
 from titofuzz.data.case import Case
+from titofuzz.data.rendering import Rendered
 from titofuzz.models.library import NOON
-from titofuzz.models.renderer import Rendered
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation, side
 
 CHANCE = Fault("chance", "the ids depend on chance", "Take the `random` filter or `lipsum` out.", once=True)
-CLOCK = Fault("clock", "the ids depend on the date or time", "Pass a fixed date, if the template takes one.")
-FIXED_DATE = Fault(
-    "fixed-date", "a date written into the template is given as today's", "Pass the date, if the template takes one."
+CLOCK = Fault(
+    "clock", "the ids depend on the date or time", "Pass a fixed date, if the template takes one.", severity="note"
 )
-KEY_ORDER = Fault("key-order", "the ids depend on the order of keys in arguments or schemas")
+FIXED_DATE = Fault(
+    "fixed-date",
+    "a date written into the template is given as today's",
+    "Pass the date, if the template takes one.",
+    severity="note",
+)
+KEY_ORDER = Fault("key-order", "the ids depend on the order of keys in arguments or schemas", severity="note")
 
 _TODAY = re.compile(r"(?:today|current)(?:'s)? ?date(?: is)?:? ?[^\n<]{0,16}\b(?P<year>20\d\d)\b", re.IGNORECASE)
 _LATER = datetime(2031, 7, 29, 3, 41, 17)

@@ -1,11 +1,11 @@
 """No crash is swallowed: the other properties skip what does not render, and this one reports it."""
 
-from titofuzz.models.dialect import Support
+from titofuzz.format.dialect import Support
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation
 from titofuzz.strategies.sketch import plain_equivalent
-from titofuzz.strategies.tiers import GUESSED
+from titofuzz.strategies.traits import GUESSED
 
 CRASH = Fault(
     "crash", "the template crashes on a valid conversation", "Handle this input, or refuse it with `raise_exception`."
@@ -14,14 +14,16 @@ SHAPE_REFUSED = Fault(
     "shape-refused",
     "the template refuses a shape that clients send, although it renders the plain equivalent",
     "Accept this shape too, or convert it before rendering.",
+    severity="warning",
 )
 BASICS_REFUSED = Fault(
     "basics-refused",
     "the template refuses every user message, every reply, or every result of a call that it renders",
     "Look at the condition that raises. Without this input no chat or tool loop can go on.",
     once=True,
+    severity="warning",
 )
-REFUSED = Fault("refused", "the template refuses this conversation on purpose")
+REFUSED = Fault("refused", "the template refuses this conversation on purpose", severity="note")
 
 _CRASH_SCRIPT = """try:
     text(messages[:{end}], add_generation_prompt={prompt})

@@ -15,12 +15,14 @@ BOS_AGAIN = Fault(
     "Tokenize rendered text with add_special_tokens=False.",
     "config",
     once=True,
+    severity="warning",
 )
 NO_BOS = Fault(
     "bos-missing",
     "the tokenizer starts every text with BOS, but a chat gets none",
     "Start the template with `{{ bos_token }}`.",
     once=True,
+    severity="warning",
 )
 PAD_IS_STOP = Fault(
     "pad-is-stop",
@@ -28,6 +30,7 @@ PAD_IS_STOP = Fault(
     "Give pad_token a token of its own.",
     "config",
     once=True,
+    severity="warning",
 )
 MARKER_SPLIT = Fault(
     "marker-split",
@@ -35,6 +38,7 @@ MARKER_SPLIT = Fault(
     "Check that the template belongs to this tokenizer, or add the marker as a special token and train it.",
     "config",
     once=True,
+    severity="warning",
 )
 LOADER = Fault(
     "loader-disagrees",
@@ -42,9 +46,13 @@ LOADER = Fault(
     "Load with PreTrainedTokenizerFast, or set tokenizer_class to it.",
     "library",
     once=True,
+    severity="warning",
 )
 EOS_UNUSED = Fault(
-    "eos-unused", "replies do not end in eos_token, so code that looks for it finds no stop", layer="config"
+    "eos-unused",
+    "replies do not end in eos_token, so code that looks for it finds no stop",
+    layer="config",
+    severity="note",
 )
 
 _RESERVED_LOOK = re.compile(r"<[|｜][^<>]+>|<[^<>]+[|｜]>|<(start|end)_of_\w+>")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from titofuzz.data.case import REMOVE, Case, to_json
 from titofuzz.data.messages import calls_of
 from titofuzz.data.slots import Slot
-from titofuzz.models.markers import MARKER
+from titofuzz.format.markers import MARKER
 from titofuzz.properties.trial import Trial
 
 _PIECE = re.compile(rf"{MARKER.pattern}|\w+|\s+|.", re.VERBOSE | re.DOTALL)

@@ -3,7 +3,7 @@
 from titofuzz.data.case import Case
 from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.slots import Slot
-from titofuzz.models.dialect import Support
+from titofuzz.format.dialect import Support
 from titofuzz.properties.injectivity.changes import (
     Change,
     collides,
@@ -25,39 +25,57 @@ NO_ROOM = Fault(
     "the format has no place for text beside a tool call, and drops it without a word",
     "Keep such text out of the data, or make the template render or refuse it.",
     once=True,
+    severity="warning",
 )
 NAME_IN_ID = Fault(
     "name-only-in-id",
     "a call's id is written in place of its name, so the name is lost unless the id holds it",
     "Give calls ids in the form that the model writes, or render the name.",
     once=True,
+    severity="warning",
 )
 NOT_A_CHAT = Fault(
     "not-a-chat",
     "the template is for another task than chat, and loses a chat's texts or roles",
     "Refuse what it cannot render.",
     once=True,
+    severity="warning",
 )
-SWITCHED_OFF = Fault("switched-off", "with this switch, {subject} never reaches the ids", _RENDER_OR_REFUSE)
-SCHEMA_DETAIL = Fault("schema-detail", "{subject} never reaches the ids", "Write the schema with `tojson`.", once=True)
+SWITCHED_OFF = Fault(
+    "switched-off", "with this switch, {subject} never reaches the ids", _RENDER_OR_REFUSE, severity="warning"
+)
+SCHEMA_DETAIL = Fault(
+    "schema-detail", "{subject} never reaches the ids", "Write the schema with `tojson`.", once=True, severity="warning"
+)
 PARAMETER_DESCRIPTION = Fault(
-    "parameter-description", "a parameter's description never reaches the ids", SCHEMA_DETAIL.remedy, once=True
+    "parameter-description",
+    "a parameter's description never reaches the ids",
+    SCHEMA_DETAIL.remedy,
+    once=True,
+    severity="warning",
 )
 SYSTEM_UNUSED = Fault(
-    "system-unused", "the template tests for a system message, and never writes its text", _RENDER_OR_REFUSE, once=True
+    "system-unused",
+    "the template tests for a system message, and never writes its text",
+    _RENDER_OR_REFUSE,
+    once=True,
+    severity="warning",
 )
 TYPES = Fault(
     "type-collision",
     "arguments of different types give the same ids",
     "Write every value with `tojson`, or parse calls with their schema at hand.",
     once=True,
+    severity="warning",
 )
-RESULT_AS_USER = Fault("result-as-user", "a tool result gives the same ids as a user message", "Mark it.", once=True)
-OLD_REASONING = Fault("old-reasoning", "reasoning is dropped from earlier turns")
-TRIMMED = Fault("trimmed", "whitespace around a text is trimmed")
-IDS = Fault("id-not-rendered", "call ids are not rendered")
-IGNORED = Fault("ignored", "the template ignores {subject}")
-SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user's")
+RESULT_AS_USER = Fault(
+    "result-as-user", "a tool result gives the same ids as a user message", "Mark it.", once=True, severity="warning"
+)
+OLD_REASONING = Fault("old-reasoning", "reasoning is dropped from earlier turns", severity="note")
+TRIMMED = Fault("trimmed", "whitespace around a text is trimmed", severity="note")
+IDS = Fault("id-not-rendered", "call ids are not rendered", severity="note")
+IGNORED = Fault("ignored", "the template ignores {subject}", severity="note")
+SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user's", severity="note")
 
 LOSSES = [
     *(VANISHES, PART_LOST, ROLE, ORDER, NO_ROOM, NOT_A_CHAT, NAME_IN_ID, SWITCHED_OFF, SCHEMA_DETAIL, TYPES),

@@ -21,7 +21,7 @@ from titofuzz.properties.injectivity.losses import (
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
-from titofuzz.strategies.traits.texts import key_traits
+from titofuzz.strategies.traits import key_traits
 
 
 @register_property("lossless", family="injectivity", faults=LOSSES, any_feature=True)

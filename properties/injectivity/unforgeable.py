@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import calls_of, text_of
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.slots import Slot
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_text
@@ -20,6 +20,7 @@ PLAIN_REPLY = Fault(
     "ordinary text in one message gives the same ids as an assistant turn",
     "Mark roles with reserved tokens. No tokenizer setting can help while the marks are ordinary text.",
     once=True,
+    any_tier=True,
 )
 CONTROL_TURN = Fault(
     "control-token-turn",
@@ -27,21 +28,26 @@ CONTROL_TURN = Fault(
     _ENCODE,
     "tokenizer",
     True,
+    severity="warning",
 )
 PLAIN_TURN = Fault(
     "plain-text-turn",
     "ordinary text in one message gives the same ids as two messages",
     "Separate messages with reserved tokens, or escape the separator.",
     once=True,
+    severity="warning",
 )
-CALL = Fault("forged-call", "a reply's text gives the same ids as a tool call", _ENCODE, once=True)
+CALL = Fault("forged-call", "a reply's text gives the same ids as a tool call", _ENCODE, once=True, severity="warning")
 ARGUMENT = Fault(
     "forged-argument",
     "one argument or function name gives the same ids as more arguments or calls",
     "Write names and arguments with `tojson`, which escapes their delimiters.",
     once=True,
+    severity="warning",
 )
-SYSTEM_FOLDED = Fault("system-folded", "the system text is folded into the user's turn, so a user can type one")
+SYSTEM_FOLDED = Fault(
+    "system-folded", "the system text is folded into the user's turn, so a user can type one", severity="note"
+)
 
 _HOLE = "zqholeqz"
 _SANITIZED = "apply_chat_template(..., sanitize_control_tokens=True)"

@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from titofuzz.loops.subjects import mask_function_of
+from titofuzz.data.rendering import Rendered
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 from titofuzz.properties.mask.own_function import FUNCTION_FAULTS, function_outcomes
 from titofuzz.properties.mask.reference import MASK_FAULTS, PROMPT_TAKEN_IN, mask_fault, reference_mask
 from titofuzz.properties.mask.tags import library_mask, quick_mask
@@ -13,12 +12,14 @@ from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_replies
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
+from titofuzz.subjects.subjects import mask_function_of
 
 NO_TAGS = Fault(
     "no-generation-tags",
     "the template has no {% generation %} tags, so return_assistant_tokens_mask gives all zeros",
     "Add the tags, or build the mask with titofuzz.assistant_mask, which needs none.",
     once=True,
+    severity="warning",
 )
 _WINDOW_CASES = 100
 _ASK = """output = tokenizer.apply_chat_template(

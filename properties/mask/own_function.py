@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from titofuzz.loops.subjects import Subject
 from titofuzz.properties.mask.alignment import align, pad_id_for
 from titofuzz.properties.mask.reference import STOP_LEFT_OUT, mask_fault
 from titofuzz.properties.mask.windows import PADDING, WINDOWS, Window
 from titofuzz.properties.turn import Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
-from titofuzz.remedies.errors import RemedyError
+from titofuzz.runtime.errors import RemedyError
+from titofuzz.subjects.subjects import Subject
 
 _CONTRACT = "Return (ids, mask): two lists of one length, the mask made of 0 and 1. Or return None to decline."
 IDS_DIFFER = Fault(
@@ -26,7 +26,12 @@ PADDING_TRAINED = Fault(
 RAISED = Fault("mask-raised", "the mask function raises on a conversation that renders", _CONTRACT, "your-code")
 WRONG_TYPE = Fault("mask-result", "the mask function does not return ids and a mask", _CONTRACT, "your-code", True)
 MUTATES = Fault(
-    "mask-mutates", "the mask function changes an argument that its caller holds", "Work on a copy.", "your-code", True
+    "mask-mutates",
+    "the mask function changes an argument that its caller holds",
+    "Work on a copy.",
+    "your-code",
+    True,
+    severity="warning",
 )
 FUNCTION_FAULTS = [IDS_DIFFER, PADDING_TRAINED, RAISED, WRONG_TYPE, MUTATES]
 

@@ -15,10 +15,26 @@ STOP_LEFT_OUT = Fault(
 )
 REPLY_LEFT_OUT = Fault("reply-not-trained", "the mask leaves out part of a reply", _COVER)
 PROMPT_TAKEN_IN = Fault("prompt-trained", "the mask takes in tokens that the model never writes", _COVER)
-TAIL = Fault("tail-trained", "the mask takes in whitespace or a closing token after the stop", _COVER, once=True)
-WHITESPACE = Fault("whitespace-masked", "the mask is wrong on whitespace at the start of a reply", _COVER, once=True)
+TAIL = Fault(
+    "tail-trained",
+    "the mask takes in whitespace or a closing token after the stop",
+    _COVER,
+    once=True,
+    severity="warning",
+)
+WHITESPACE = Fault(
+    "whitespace-masked",
+    "the mask is wrong on whitespace at the start of a reply",
+    _COVER,
+    once=True,
+    severity="warning",
+)
 PREFILL = Fault(
-    "prefill-masked", "the mask and the generation prompt disagree on the reasoning markup", _COVER, once=True
+    "prefill-masked",
+    "the mask and the generation prompt disagree on the reasoning markup",
+    _COVER,
+    once=True,
+    severity="warning",
 )
 MASK_FAULTS = [STOP_LEFT_OUT, REPLY_LEFT_OUT, PROMPT_TAKEN_IN, TAIL, WHITESPACE, PREFILL]
 

@@ -23,12 +23,14 @@ NEXT_HEADER = Fault(
     "a reply has no stop token of its own: generation stops on the next message's header",
     "Train on that header too, and add it after the last reply. titofuzz.assistant_mask does both.",
     once=True,
+    severity="warning",
 )
 UNKNOWN = Fault(
     "stop-unknown",
     "replies end in no token that looks like a stop token",
     "Check the template with its real tokenizer, or set stop_tokens in zoo.toml.",
     once=True,
+    severity="warning",
 )
 _SCRIPT = """{stops}
 prompt = ids(messages[:{index}], add_generation_prompt=True)

@@ -1,8 +1,8 @@
 """The mask that a template's `{% generation %}` tags give."""
 
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.sequences import starts_with
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 
 
 def library_mask(model: Model, closed: Rendered) -> list[int]:

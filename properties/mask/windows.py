@@ -2,15 +2,22 @@
 
 from typing import Any, NamedTuple
 
+from titofuzz.data.rendering import Rendered
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 from titofuzz.properties.violation import HELD, Fault, Side, Violation
 
 _AFTERWARDS = "Ask for the whole mask, then cut or pad it together with the ids."
 TRUNCATED = Fault(
-    "truncated-mask", "transformers gives a wrong mask when truncation cuts into a reply", _AFTERWARDS, "library", True
+    "truncated-mask",
+    "transformers gives a wrong mask when truncation cuts into a reply",
+    _AFTERWARDS,
+    "library",
+    True,
+    severity="note",
 )
-PADDED = Fault("padded-mask", "transformers gives a wrong mask when it pads", _AFTERWARDS, "library", True)
+PADDED = Fault(
+    "padded-mask", "transformers gives a wrong mask when it pads", _AFTERWARDS, "library", True, severity="note"
+)
 PADDING = 5
 _SCRIPT = """tokenizer = copy.copy(tokenizer)
 tokenizer.padding_side = tokenizer.truncation_side = {side!r}

@@ -1,6 +1,6 @@
 """Appending to a finished turn."""
 
-from titofuzz.models.dialect import Support
+from titofuzz.format.dialect import Support
 from titofuzz.models.model import Model
 from titofuzz.properties.prefix.rewrites import Rewrite, after_appending
 from titofuzz.properties.registry import register_property
@@ -31,13 +31,15 @@ _SHARED = {
         "the whitespace or closing token at the end of a turn changes when something follows",
         "Cut at the stop token, as titofuzz.bridge does, not at the end of the shorter render.",
         once=True,
+        severity="warning",
     ),
-    Rewrite.STOP: Fault("stop-rewritten", "the stop token is rewritten once the turn is history"),
+    Rewrite.STOP: Fault("stop-rewritten", "the stop token is rewritten once the turn is history", severity="note"),
     Rewrite.INSTRUCTIONS: Fault(
         "instructions-move",
         "the system text, the tool list or a switch's instruction moves to the latest user turn",
         _FORK,
         once=True,
+        severity="warning",
     ),
 }
 _AFTER_RESULT = _SHARED | {
@@ -46,7 +48,9 @@ _AFTER_RESULT = _SHARED | {
         "think-block-dropped", "appending a tool result removes or adds the empty reasoning block before it", _KEEP
     ),
 }
-OLD_REASONING = Fault("old-reasoning", "old reasoning is dropped after a later user turn or final reply", _FORK)
+OLD_REASONING = Fault(
+    "old-reasoning", "old reasoning is dropped after a later user turn or final reply", _FORK, severity="note"
+)
 _AFTER_USER = _SHARED | {Rewrite.REASONING: OLD_REASONING, Rewrite.THINK_BLOCK: OLD_REASONING}
 
 

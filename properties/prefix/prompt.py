@@ -3,7 +3,7 @@
 from titofuzz.data.messages import text_of
 from titofuzz.data.sequences import shared_length, squeeze
 from titofuzz.errors import first_line
-from titofuzz.models.markers import MARKER
+from titofuzz.format.markers import MARKER
 from titofuzz.properties.prefix.history import OLD_REASONING
 from titofuzz.properties.prefix.rewrites import Rewrite, after_finishing
 from titofuzz.properties.reasoning import bare_text
@@ -27,21 +27,34 @@ RARE_SEAM = Fault(
     _SEAM_REMEDY,
     "tokenizer",
     once=True,
+    severity="warning",
 )
-PREFILL = Fault("prefill-differs", "the generation prompt prefills text that the finished turn lacks", _SAME, once=True)
+PREFILL = Fault(
+    "prefill-differs",
+    "the generation prompt prefills text that the finished turn lacks",
+    _SAME,
+    once=True,
+    severity="warning",
+)
 WHITESPACE = Fault(
-    "prompt-whitespace", "the generation prompt and the finished turn differ in whitespace", _SAME, once=True
+    "prompt-whitespace",
+    "the generation prompt and the finished turn differ in whitespace",
+    _SAME,
+    once=True,
+    severity="warning",
 )
 NO_PROMPT = Fault(
     "no-generation-prompt",
     "add_generation_prompt has no effect, so the model has to write its own header",
     "Write the assistant header under `if add_generation_prompt`.",
+    severity="warning",
 )
 INSTRUCTIONS = Fault(
     "instructions-move",
     "the system text or tool list is written only while the user's turn is the last",
     "Train on the prompt's ids followed by the reply's, not on the render of the finished conversation.",
     once=True,
+    severity="warning",
 )
 CONTINUATION = Fault(
     "continuation",

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from titofuzz.data.case import Case
 from titofuzz.data.sequences import shared_length, squeeze, starts_with
-from titofuzz.models.markers import MARKER, reads_as_ending
+from titofuzz.format.markers import MARKER, reads_as_ending
 from titofuzz.properties.reasoning import bare_text
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn

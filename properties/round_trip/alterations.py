@@ -10,14 +10,22 @@ from titofuzz.properties.violation import Fault
 
 CHANGED = Fault("text-changed", "{subject} comes back as different text", "Write the text as it is given.")
 SPACING = Fault(
-    "spacing", "the whitespace inside a text comes back changed", "Write the text as it is given.", once=True
+    "spacing",
+    "the whitespace inside a text comes back changed",
+    "Write the text as it is given.",
+    once=True,
+    severity="warning",
 )
 FRAME = Fault(
-    "frame-varies", "what the template writes around a text depends on words in it", "Make it a switch.", once=True
+    "frame-varies",
+    "what the template writes around a text depends on words in it",
+    "Make it a switch.",
+    once=True,
+    severity="warning",
 )
-TRIMMED = Fault("trimmed", "whitespace around a text does not come back")
-NORMALIZED = Fault("normalized", "text comes back in Unicode normal form C", layer="tokenizer")
-ESCAPED = Fault("escaped", "text comes back escaped, in a way that can be undone")
+TRIMMED = Fault("trimmed", "whitespace around a text does not come back", severity="note")
+NORMALIZED = Fault("normalized", "text comes back in Unicode normal form C", layer="tokenizer", severity="note")
+ESCAPED = Fault("escaped", "text comes back escaped, in a way that can be undone", severity="note")
 
 ALTERATIONS = [CHANGED, SPACING, FRAME, TRIMMED, NORMALIZED, ESCAPED, MARKUP]
 

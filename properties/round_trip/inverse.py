@@ -6,9 +6,9 @@ from typing import Any
 
 from titofuzz.data.case import Case
 from titofuzz.data.messages import say
-from titofuzz.models.markers import any_of
+from titofuzz.data.rendering import Rendered
+from titofuzz.format.markers import any_of
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 
 _MARK = re.compile(r"zq(\d+)qz")
 _NUMBER = re.compile(r"\d+")

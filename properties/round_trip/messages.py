@@ -27,6 +27,7 @@ SPLIT = Fault(
     "a text that holds the template's separator is read back as several messages",
     "Build ids with titofuzz.encode if the separator has control tokens; otherwise escape it.",
     once=True,
+    severity="warning",
 )
 STRAY = Fault(
     "stray-delimiter",

@@ -16,6 +16,7 @@ NON_CANONICAL = Fault(
     "a sample with another token split or other JSON spacing does not survive re-encoding, as with every model",
     "Keep the sampled ids and append to them with titofuzz.bridge.",
     "tokenizer",
+    severity="note",
 )
 
 

@@ -15,7 +15,9 @@ CHANGED = Fault(
     "Check the tokenizer's normalizer, byte fallback and clean-up settings.",
     "tokenizer",
 )
-ABSORBED = Fault("absorbed", "whitespace next to a control token is absorbed or added", layer="tokenizer")
+ABSORBED = Fault(
+    "absorbed", "whitespace next to a control token is absorbed or added", layer="tokenizer", severity="note"
+)
 
 
 def _stand_in(model: Model) -> str | None:

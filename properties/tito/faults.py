@@ -1,5 +1,7 @@
 """The ways in which a loop's step goes wrong, and how to tell which it was."""
 
+from typing import Any
+
 from titofuzz.data.sequences import shared_length, squeeze, starts_with
 from titofuzz.models.model import Model
 from titofuzz.properties.tito.oracle import Cut
@@ -11,18 +13,28 @@ _OWN = "Take the ids after the turn's stop token from a render of the real conve
 _CONTRACT = "Return the whole next prompt as a list of ints, or None to decline the step."
 
 
-def _fault(kind: str, summary: str, remedy: str, once: bool = False) -> Fault:
-    return Fault(kind, summary, remedy, "your-code", once)
+def _fault(kind: str, summary: str, remedy: str, once: bool = False, **grading: Any) -> Fault:
+    return Fault(kind, summary, remedy, "your-code", once, **grading)
 
 
 RETOKENIZED = _fault(
-    "sample-retokenized", "the loop encodes a sample again, and so trains on ids that were not sampled", _KEEP, True
+    "sample-retokenized",
+    "the loop encodes a sample again, and so trains on ids that were not sampled",
+    _KEEP,
+    True,
+    any_tier=True,
 )
 SAMPLE_CHANGED = _fault(
-    "sample-changed", "the loop rewrites a sample, and so trains on ids that were not sampled", f"{_KEEP} {_FORK}"
+    "sample-changed",
+    "the loop rewrites a sample, and so trains on ids that were not sampled",
+    f"{_KEEP} {_FORK}",
+    any_tier=True,
 )
 CONTEXT_CHANGED = _fault(
-    "context-changed", "the loop changes the prompt that an earlier reply was sampled from", f"{_KEEP} {_FORK}"
+    "context-changed",
+    "the loop changes the prompt that an earlier reply was sampled from",
+    f"{_KEEP} {_FORK}",
+    any_tier=True,
 )
 UNCLOSED = _fault(
     "turn-left-open",
@@ -53,7 +65,13 @@ MISCREDITED = _fault(
 WRONG_FORK = _fault("wrong-fork", "the loop starts a new sample from a prompt that is not the template's", _FORK)
 RAISED = _fault("loop-raised", "the loop raises on {subject} that the template renders", _CONTRACT)
 WRONG_TYPE = _fault("loop-result", "the loop returns something other than a list of ids", _CONTRACT, True)
-MUTATES = _fault("loop-mutates", "the loop changes an argument that its caller still holds", "Work on a copy.", True)
+MUTATES = _fault(
+    "loop-mutates",
+    "the loop changes an argument that its caller still holds",
+    "Work on a copy.",
+    True,
+    severity="warning",
+)
 
 LOOP_FAULTS = [
     *(RETOKENIZED, SAMPLE_CHANGED, CONTEXT_CHANGED, UNCLOSED, WHITESPACE_LOST, STOP_DOUBLED, BRIDGE_SPACING),

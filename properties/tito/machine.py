@@ -10,14 +10,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from titofuzz.data.case import Case, Message, Tool
 from titofuzz.data.messages import calls_of, make_result, say
 from titofuzz.errors import UsageError
-from titofuzz.loops.subjects import choose_loop
 from titofuzz.models.model import Model
 from titofuzz.properties.tito.policy import Style
 from titofuzz.properties.tito.rollout import lacks_cuts, takes_a_step
 from titofuzz.properties.tito.simulation import Rollout
 from titofuzz.properties.trial import Trial
-from titofuzz.remedies.live import model_for
+from titofuzz.runtime.live import model_for
 from titofuzz.strategies import contents, tool_calls, tool_lists, tool_results
+from titofuzz.subjects.subjects import choose_loop
 
 
 def rollout_machine(

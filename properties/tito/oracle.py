@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.sequences import squeeze, starts_with
-from titofuzz.models.markers import MARKER, reads_as_ending
+from titofuzz.format.markers import MARKER, reads_as_ending
 from titofuzz.models.model import Model
 from titofuzz.properties.tagging import TAG
 from titofuzz.properties.trial import Trial

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from titofuzz.loops.subjects import Subject, loop_of
 from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.tito.faults import LOOP_FAULTS
@@ -13,6 +12,7 @@ from titofuzz.properties.tito.simulation import Rollout
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import lacks_replies
 from titofuzz.properties.violation import Outcomes, Violation
+from titofuzz.subjects.subjects import Subject, loop_of
 
 _REWRITE = "rewrite"
 _PLANS: Sequence[str] = (*Style, _REWRITE)

@@ -6,14 +6,14 @@ from typing import Any
 
 from titofuzz.data.case import Case, Message
 from titofuzz.data.sequences import shared_length
-from titofuzz.loops.fork import Fork
-from titofuzz.loops.subjects import Subject
 from titofuzz.properties.tito import faults, journal
 from titofuzz.properties.tito.oracle import Cut, NoCut, answers_fit, miscredits, true_bridge
 from titofuzz.properties.tito.policy import Sample, Style, sample
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.turn import Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
+from titofuzz.subjects.fork import Fork
+from titofuzz.subjects.subjects import Subject
 
 
 class Rollout:

@@ -11,17 +11,24 @@ from titofuzz.properties.turn import Turn, lacks_replies
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation, side
 
 _REAL = "Take the ids from the real conversation, as titofuzz.bridge does."
-DIFFERS = Fault("delta-differs", "the ids for a tool result depend on history that a dummy conversation lacks", _REAL)
+DIFFERS = Fault(
+    "delta-differs",
+    "the ids for a tool result depend on history that a dummy conversation lacks",
+    _REAL,
+    severity="warning",
+)
 NO_PREFIX = Fault(
     "dummy-rewritten",
     "a tool result changes the dummy conversation before it, so there is no suffix to take",
     _REAL,
     once=True,
+    severity="warning",
 )
 MOVES = Fault(
     "text-moves",
     "a tool result moves text across the end of the call, so no suffix is right",
     "Render the conversation again and start a new sample. titofuzz.bridge returns None at such a step.",
+    severity="warning",
 )
 _SUBTRACT = """dummy, results = {dummy!r}, messages[{start}:{end}]
 before = ids(dummy, tools)

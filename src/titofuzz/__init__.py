@@ -11,15 +11,15 @@ if TYPE_CHECKING:
     from titofuzz.data.report import Report, Result
     from titofuzz.data.spec import ModelSpec
     from titofuzz.errors import TitofuzzError
-    from titofuzz.loops.fork import Fork
     from titofuzz.models.loading import load_model
     from titofuzz.models.model import Model
     from titofuzz.properties import HELD, Fault, Trial, Violation, register_property
     from titofuzz.properties.tito.machine import rollout_machine
-    from titofuzz.remedies.bridging import bridge
-    from titofuzz.remedies.encoding import encode
-    from titofuzz.remedies.errors import RemedyError, RewriteError
-    from titofuzz.remedies.masking import assistant_mask, turn_samples
+    from titofuzz.runtime.bridging import bridge
+    from titofuzz.runtime.encoding import encode
+    from titofuzz.runtime.errors import RemedyError, RewriteError
+    from titofuzz.runtime.masking import assistant_mask, turn_samples
+    from titofuzz.subjects.fork import Fork
 
 # Imported on first use: pytest loads this package in every project where it is installed.
 _HOMES = {
@@ -30,15 +30,15 @@ _HOMES = {
     "data.report": ["Report", "Result"],
     "data.spec": ["ModelSpec"],
     "errors": ["TitofuzzError"],
-    "loops.fork": ["Fork"],
+    "subjects.fork": ["Fork"],
     "models.loading": ["load_model"],
     "models.model": ["Model"],
     "properties": ["HELD", "Fault", "Trial", "Violation", "register_property"],
     "properties.tito.machine": ["rollout_machine"],
-    "remedies.bridging": ["bridge"],
-    "remedies.encoding": ["encode"],
-    "remedies.errors": ["RemedyError", "RewriteError"],
-    "remedies.masking": ["assistant_mask", "turn_samples"],
+    "runtime.bridging": ["bridge"],
+    "runtime.encoding": ["encode"],
+    "runtime.errors": ["RemedyError", "RewriteError"],
+    "runtime.masking": ["assistant_mask", "turn_samples"],
 }
 
 __all__ = [

@@ -8,9 +8,9 @@ from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
 import titofuzz
-from titofuzz.loops import guard
 from titofuzz.models.sources import resolve
 from titofuzz.properties.tito.oracle import specimen, true_bridge
+from titofuzz.subjects import guard
 
 
 def kinds(result):

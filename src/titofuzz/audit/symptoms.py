@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from titofuzz.audit.files.rows import Row
 from titofuzz.data.finding import Finding
-from titofuzz.models.places import Place
+from titofuzz.data.rendering import Place
 
 ROWS = "rows"
 """The cell for rows that cannot be read or checked."""

@@ -15,15 +15,15 @@ from titofuzz.data.case import Case
 from titofuzz.data.sequences import shared_length
 from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
-from titofuzz.models.markers import reads_as_ending
+from titofuzz.format.markers import reads_as_ending
 from titofuzz.models.model import Model
 from titofuzz.properties import Trial
 from titofuzz.properties.mask.reference import reference_mask
 from titofuzz.properties.turn import Turn
-from titofuzz.remedies.errors import RemedyError
-from titofuzz.remedies.live import model_for
-from titofuzz.remedies.masking import assistant_mask
 from titofuzz.reports.token_view import Passage, Token, TokenSequence, TokenView
+from titofuzz.runtime.errors import RemedyError
+from titofuzz.runtime.live import model_for
+from titofuzz.runtime.masking import assistant_mask
 
 _MASK_SECONDS = 300.0
 """A mask takes a render of every prefix, which for the longest rows is far more than one render's time."""

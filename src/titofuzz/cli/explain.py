@@ -9,7 +9,6 @@ from rich.text import Text
 
 from titofuzz.data.report import Exit
 from titofuzz.properties import select_properties
-from titofuzz.properties.severity import ceiling
 from titofuzz.properties.violation import Fault
 from titofuzz.reports.diagnostic import SEVERITY_STYLES
 from titofuzz.reports.terminal import Terminal, make_console
@@ -65,7 +64,7 @@ def _faults(faults: Sequence[Fault], subject: str) -> Table:
             table.add_row()
         for fault in group:
             summary = Text(fault.summary.replace("{subject}", subject))
-            table.add_row(Text(ceiling(fault), SEVERITY_STYLES[ceiling(fault)]), fault.kind, summary)
+            table.add_row(Text(fault.severity, SEVERITY_STYLES[fault.severity]), fault.kind, summary)
         if remedy:
             table.add_row("", "", Text(f"Fix: {remedy}", "dim"))
     return table

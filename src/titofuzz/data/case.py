@@ -3,11 +3,11 @@
 import json
 import marshal
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
-Message: TypeAlias = dict[str, Any]
-Tool: TypeAlias = dict[str, Any]
-Path: TypeAlias = tuple[Any, ...]
+type Message = dict[str, Any]
+type Tool = dict[str, Any]
+type Path = tuple[Any, ...]
 """Where a value sits in a case, such as `("messages", 1, "content")`. It may lead into JSON held in a string."""
 
 REMOVE: Any = object()

@@ -1,14 +1,14 @@
 """How one report differs from an earlier one."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding
 
 CHANGES_FORMAT = 1
 
-OutputKind: TypeAlias = Literal["text", "ids", "mask", "outcome"]
+type OutputKind = Literal["text", "ids", "mask", "outcome"]
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,18 @@
 """One cause of failure, with all that a report shows of it."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from titofuzz.data.case import Case
 
-Severity: TypeAlias = Literal["note", "warning", "error"]
-Tier: TypeAlias = Literal["plain", "wire", "hostile"]
-Layer: TypeAlias = Literal["template", "tokenizer", "config", "library", "your-code"]
-Use: TypeAlias = Literal["rl", "sft", "serving"]
+type Severity = Literal["note", "warning", "error"]
+type Tier = Literal["plain", "wire", "hostile"]
+type Layer = Literal["template", "tokenizer", "config", "library", "your-code"]
+type Use = Literal["rl", "sft", "serving"]
 
-SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-TIERS: tuple[Tier, ...] = get_args(Tier)
-USES: tuple[Use, ...] = get_args(Use)
+SEVERITIES: tuple[Severity, ...] = get_args(Severity.__value__)
+TIERS: tuple[Tier, ...] = get_args(Tier.__value__)
+USES: tuple[Use, ...] = get_args(Use.__value__)
 
 
 def at_least(severity: Severity, level: Severity) -> bool:
@@ -48,6 +48,15 @@ class Strip:
 
 
 @dataclass(frozen=True)
+class Excuse:
+    """A rule that made one finding milder than its kind of fault is."""
+
+    name: str
+    reason: str
+    """What was observed that makes the rule apply."""
+
+
+@dataclass(frozen=True)
 class Finding:
     id: str
     kind: str
@@ -67,3 +76,8 @@ class Finding:
     known: bool = False
     """The baseline lists it, so it fails nothing."""
     known_reason: str | None = None
+    excuses: list[Excuse] = field(default_factory=list)
+    workaround: str | None = None
+    """In a few words, what makes the model usable in spite of this. None if nothing of ours does."""
+    usual: bool = False
+    """It is true of nearly every model, so it is a line of the answer and not a diagnostic."""

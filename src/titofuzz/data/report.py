@@ -4,14 +4,14 @@ import builtins
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from titofuzz.data.finding import Finding, Severity, Use, at_least
 from titofuzz.data.spec import ModelSpec
 
 FORMAT = 1
 
-Status: TypeAlias = Literal["holds", "broken", "not-applicable", "unchecked"]
+type Status = Literal["holds", "broken", "not-applicable", "unchecked"]
 
 
 class Exit(IntEnum):

@@ -4,10 +4,9 @@ from itertools import accumulate
 
 from titofuzz.data.case import Path
 from titofuzz.data.finding import Blame
+from titofuzz.data.rendering import Place, Rendered
 from titofuzz.data.sequences import shared_length
 from titofuzz.models.model import Model
-from titofuzz.models.places import Place
-from titofuzz.models.renderer import Rendered
 from titofuzz.models.tracing import Trace, Write, trace
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import Violation

@@ -1,19 +1,18 @@
 """From a shrunk violation to a finding, which is confirmed through the real `apply_chat_template`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from titofuzz.data.finding import Finding, Severity, Use
+from titofuzz.data.finding import Finding, Severity, Strip, Use
+from titofuzz.data.messages import ROLES
+from titofuzz.data.sequences import shared_length
 from titofuzz.engine.blame import blame
-from titofuzz.engine.identity import finding_id
-from titofuzz.engine.strips import strips_of
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial, Violation
 from titofuzz.properties.severity import severity_of
-from titofuzz.properties.violation import Fault
+from titofuzz.properties.violation import Fault, Side
 from titofuzz.reports.script import script_body, script_for_own_property
-from titofuzz.strategies.tiers import tier_of
-from titofuzz.strategies.traits import traits_of
+from titofuzz.strategies.traits import UNSUPPORTED, UNUSUAL, tier_of, traits_of
 
 _SUBJECTS = {
     ("assistant", "reply"): "a reply",
@@ -81,3 +80,58 @@ def _summary(fault: Fault, violation: Violation) -> str:
     role, field = violation.role or "", violation.field or ""
     noun = {"content": f"the text of a {role} message", "message": f"a {role} message"}.get(field, f"a tool's {field}")
     return fault.summary.replace("{subject}", _SUBJECTS.get((role, field), noun))
+
+
+_PADDING = {"system", "multi-turn", "calls", "results", "parallel-calls", "several-rounds", "repeated-text"}
+"""In a conversation that has to be long, these only make up the length."""
+_IMPLIED = {"calls": {"parallel-calls", "several-rounds", "text-beside-call", "results", "arguments"}}
+
+
+def is_once(violation: Violation) -> bool:
+    """Whether one finding covers the fault whatever triggers it."""
+    fault = violation.fault
+    return fault.once or (fault.severity == "note" and violation.place is None and "{subject}" not in fault.summary)
+
+
+def trigger_of(traits: frozenset[str]) -> frozenset[str]:
+    """The traits that tell one cause from another. Beside a wire or hostile one, the plain ones are incidental."""
+    if traits & UNUSUAL - {UNSUPPORTED}:
+        return traits & UNUSUAL
+    return traits - _PADDING if "deep" in traits else traits
+
+
+def finding_id(property: Property, trial: Trial, violation: Violation) -> str:
+    parts = [property.name, violation.fault.kind]
+    if not is_once(violation):
+        role = violation.role if violation.role in (*ROLES, "tools", None) else "other"
+        trigger = trigger_of(trial.traits) - {UNSUPPORTED}
+        trigger -= {trait for trait, stronger in _IMPLIED.items() if stronger & trigger}
+        parts += [".".join(filter(None, (role, violation.field))), "+".join(sorted(trigger))]
+    return "/".join(filter(None, parts))
+
+
+_CHARS_BEFORE, _CHARS_AFTER = 90, 50
+
+
+def strips_of(model: Model, sides: Sequence[Side], mark: int | None = None) -> list[Strip]:
+    if not sides:
+        return []
+    ids = sides[0].ids
+    if mark is None and len(sides) > 1 and ids != sides[1].ids:
+        mark = shared_length(ids, sides[1].ids)
+    centre = len(ids) if mark is None else min(mark, len(ids))
+    start = centre - _tokens_within(model, ids[:centre][::-1], _CHARS_BEFORE + _CHARS_AFTER * (mark is None))
+    strips = []
+    for label, ids, _, mask in sides:
+        end = centre + _tokens_within(model, ids[centre:], _CHARS_AFTER)
+        tokens = [model.token_text(id) for id in ids[start:end]]
+        strips.append(Strip(label, ids[start:end], tokens, start, len(ids), mark, mask and mask[start:end]))
+    return strips
+
+
+def _tokens_within(model: Model, ids: list[int], chars: int) -> int:
+    for count, id in enumerate(ids):
+        if chars <= 0:
+            return count
+        chars -= len(model.token_text(id))
+    return len(ids)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from titofuzz.data.finding import SEVERITIES, TIERS, Finding, Use
-from titofuzz.engine.findings import describe, refutation
-from titofuzz.engine.identity import is_once, trigger_of
+from titofuzz.engine.findings import describe, is_once, refutation, trigger_of
 from titofuzz.engine.shrinking.violations import shrink
 from titofuzz.properties import Property, Trial, Violation
-from titofuzz.strategies.tiers import GUESSED, UNSUPPORTED, WIRE, tier_of
+from titofuzz.strategies.traits import GUESSED, UNSUPPORTED, WIRE, tier_of
 
 _MAX_SHRINKS = 12
 """For one signature. It bounds the work on a template that fails in every way."""

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 import psutil
 
@@ -21,7 +21,7 @@ from titofuzz.engine.worker import Link
 from titofuzz.errors import LimitError, TitofuzzError
 
 Task = Callable[[Link], Any]
-_Inbox: TypeAlias = "queue.SimpleQueue[tuple[_Worker, str, Any]]"
+type _Inbox = "queue.SimpleQueue[tuple[_Worker, str, Any]]"
 
 PATIENCE_SECONDS = 12.0
 """How long a template may run without finishing a case."""

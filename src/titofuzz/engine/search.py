@@ -18,7 +18,7 @@ from titofuzz.strategies.guesses import Guesser
 from titofuzz.strategies.ladder import ladder
 from titofuzz.strategies.mutation import mutate
 from titofuzz.strategies.sketch import Sketch
-from titofuzz.strategies.tiers import GUESSED
+from titofuzz.strategies.traits import GUESSED
 
 _LEAST_CASES = 20
 """With fewer, a cell is unchecked."""

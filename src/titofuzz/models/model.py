@@ -1,7 +1,6 @@
 """A tokenizer with its chat template, ready to be checked."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,16 +9,12 @@ from typing import Any
 from titofuzz.data.case import Case
 from titofuzz.data.report import Coverage
 from titofuzz.data.spec import ModelSpec
-from titofuzz.models.clues import merge
-from titofuzz.models.encoder import Encoder
-from titofuzz.models.markers import any_of
-from titofuzz.models.probe import probe
-from titofuzz.models.probe.prober import Prober
-from titofuzz.models.probe.stops import infer_stops
-from titofuzz.models.renderer import Rendered, Renderer
+from titofuzz.format.chat_format import ChatFormat
+from titofuzz.format.clues import merge
+from titofuzz.format.vocabulary import Encoder
+from titofuzz.models.renderer import Renderer
 from titofuzz.models.stand_in import StandInEncoder, placeholder_tokens
 from titofuzz.models.template import Template, compile_templates
-from titofuzz.models.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Origin:
     """Python that builds `tokenizer` without titofuzz."""
 
 
-class Model(Vocabulary):
+class Model(ChatFormat):
     def __init__(
         self,
         tokenizer: Any,
@@ -42,34 +37,20 @@ class Model(Vocabulary):
         origin: Origin | None = None,
         templates: dict[str, Template] | None = None,
     ) -> None:
-        super().__init__(tokenizer)
         self.spec = spec or ModelSpec(name=tokenizer.name_or_path, source=tokenizer.name_or_path)
         self.origin = origin or Origin()
         self.stand_in = self.origin.stand_in
         self.templates = templates or compile_templates(tokenizer.chat_template)
-        self.clues = merge([template.clues for template in self.templates.values()])
-        self.kwargs = (placeholder_tokens(self.clues) if self.stand_in else {}) | self.spec.kwargs
         self.memo: dict[Any, Any] = {}
-        """For what a property learns about this model once and uses on every case."""
+        clues = merge([template.clues for template in self.templates.values()])
+        kwargs = (placeholder_tokens(clues) if self.stand_in else {}) | self.spec.kwargs
+        self.renderer = Renderer(tokenizer, self.templates, kwargs, self.encode)
+        eos = [tokenizer.eos_token] if tokenizer.eos_token and not self.stand_in else []
+        stops = self.spec.stop_tokens or [*self.origin.declared_stops, *eos]
+        super().__init__(tokenizer, self.renderer.render, clues, kwargs=kwargs, declared_stops=stops)
 
-        self.renderer = Renderer(tokenizer, self.templates, self.kwargs, self.encode)
-        self.render: Callable[..., Rendered] = self.renderer.render
-        prober = probe(Prober(self.renderer, self.clues), self.control_ids, self.kwargs)
-        self.dialect = prober.dialect
-        self.encoder = StandInEncoder(self._backend) if self.stand_in else Encoder(self._backend, self.dialect.markers)
-        self.think_markup = any_of(self.dialect.think_markup)
-
-        eos = tokenizer.eos_token
-        in_use = [marker for marker in self.dialect.markers if marker in self.control_ids]
-        self.terminator_ids = [self.id_of(token) for token in infer_stops(prober, in_use, eos)]
-        """What the template ends replies with, whether or not generation stops there."""
-        declared = self.spec.stop_tokens or [*self.origin.declared_stops, *([eos] if eos and not self.stand_in else [])]
-        self.stops_inferred = not declared
-        self.stop_ids = list(dict.fromkeys(map(self.id_of, declared))) or self.terminator_ids
-
-    @cached_property
-    def stop_text(self) -> re.Pattern[str]:
-        return any_of(map(self.token_text, (*self.stop_ids, *self.terminator_ids)))
+    def _make_encoder(self) -> Encoder:
+        return StandInEncoder(self._backend) if self.stand_in else super()._make_encoder()
 
     @cached_property
     def file_encoder(self) -> Encoder | None:

@@ -1,16 +1,12 @@
 """Jinja knows only the line of each node, and many templates are one long line. So its lines are made to count tags."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from jinja2 import Environment, nodes
 from jinja2.lexer import TOKEN_BLOCK_BEGIN, TOKEN_DATA, TOKEN_VARIABLE_BEGIN, TokenStream
 from jinja2.parser import Parser
 
-
-class Place(NamedTuple):
-    line: int
-    column: int = 0
+from titofuzz.data.rendering import Place
 
 
 def parse_with_places(environment: Environment, source: str) -> tuple[nodes.Template, list[Place]]:

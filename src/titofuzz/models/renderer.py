@@ -2,49 +2,19 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 from jinja2 import TemplateError
 
 from titofuzz.data.case import Case, Message
+from titofuzz.data.rendering import Failure, Rendered
 from titofuzz.errors import LimitError, first_line
-from titofuzz.models.places import Place
 from titofuzz.models.template import Template
 
 MAX_RENDER_CHARS = 50_000_000
 _EDGE = "zqedgeqz"
 _MAX_CACHED_CHARS = 50_000_000
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    refused: bool
-    """Raised on purpose, by `raise_exception`."""
-    type: str
-    message: str
-    place: Place | None
-
-
-class Rendered:
-    """The outcome of one render. Its text and ids are empty if it failed."""
-
-    __slots__ = ("_encode", "_ids", "case", "failure", "ok", "prompt", "text")
-
-    def __init__(
-        self, case: Case, prompt: bool, text: str, failure: Failure | None, encode: Callable[[str], list[int]]
-    ) -> None:
-        self.case, self.prompt, self.text, self.failure = case, prompt, text, failure
-        self.ok = failure is None
-        self._encode = encode
-        self._ids: list[int] | None = None
-
-    @property
-    def ids(self) -> list[int]:
-        if self._ids is None:
-            self._ids = self._encode(self.text)
-        return self._ids
 
 
 class Renderer:

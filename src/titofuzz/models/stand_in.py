@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from titofuzz.models.clues import Clues, merge
-from titofuzz.models.encoder import Encoder
-from titofuzz.models.markers import any_of, markers_in
-from titofuzz.models.probe import probe
-from titofuzz.models.probe.prober import Prober
+from titofuzz.format.clues import Clues, merge
+from titofuzz.format.markers import any_of, markers_in
+from titofuzz.format.probe import Prober, probe
+from titofuzz.format.vocabulary import Encoder
 from titofuzz.models.renderer import Renderer
 from titofuzz.models.template import Template
 
@@ -24,7 +23,7 @@ def stand_in_markers(draft: Any, templates: dict[str, Template], kwargs: dict[st
     """Some markers are put together at run time, so the template is rendered with a draft tokenizer to find them."""
     clues = merge([template.clues for template in templates.values()])
     kwargs = placeholder_tokens(clues) | kwargs
-    prober = Prober(Renderer(draft, templates, kwargs, lambda _: []), clues)
+    prober = Prober(Renderer(draft, templates, kwargs, lambda _: []).render, clues)
     return markers_in(probe(prober, fixed_variables=kwargs).dialect.markers)
 
 

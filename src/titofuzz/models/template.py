@@ -10,15 +10,14 @@ from jinja2 import TemplateSyntaxError, nodes
 from jinja2.runtime import Context
 from jinja2.visitor import NodeTransformer
 
+from titofuzz.data.rendering import Place
 from titofuzz.data.report import Branch, Outcome
 from titofuzz.errors import LimitError, LoadError, first_line
-from titofuzz.models.clues import Clues
+from titofuzz.format.clues import Clues, mine, names_in
 from titofuzz.models.codegen import PROBE
 from titofuzz.models.library import library_environment
-from titofuzz.models.mining import mine
-from titofuzz.models.places import Place, parse_with_places
+from titofuzz.models.places import parse_with_places
 from titofuzz.models.sandbox import FastSandbox
-from titofuzz.models.syntax import names_in
 
 MAX_SOURCE_CHARS = 1_000_000
 _SURROGATE = re.compile("[\\ud800-\\udfff]")

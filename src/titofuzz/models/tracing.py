@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case, Path
-from titofuzz.models.places import Place
+from titofuzz.data.rendering import Place
 from titofuzz.models.renderer import Renderer
 from titofuzz.models.template import Template
 

@@ -9,8 +9,7 @@ from titofuzz.audit.dataset.row_trial import RowTrial, Suspects
 from titofuzz.audit.symptoms import ROWS
 from titofuzz.data.finding import USES, Severity, Use
 from titofuzz.properties import Property, Trial, select_properties
-from titofuzz.properties.severity import ceiling
-from titofuzz.properties.violation import Fault, Outcomes
+from titofuzz.properties.violation import Outcomes
 
 TRUNCATION, ROUND_TRIP = "truncation", "text-roundtrip"
 ON_EVERY_ROW = frozenset({"unforgeable", ROUND_TRIP, TRUNCATION})
@@ -58,7 +57,7 @@ def row_checks(names: Sequence[str] = (), max_length: int | None = None) -> list
 
 def severity_of_symptom(check: Property, kind: str, uses: Collection[Use]) -> Severity:
     """No tier excuses a fault, since the rows really hold that input."""
-    severity = _SEVERITIES.get(kind) or ceiling(Fault(kind, ""))
+    severity = _SEVERITIES.get(kind) or next((it.severity for it in check.faults if it.kind == kind), "error")
     return "warning" if severity == "error" and not set(check.uses) & set(uses) else severity
 
 

@@ -10,8 +10,7 @@ from titofuzz.audit.dataset.row_trial import Abridged, RowTrial
 from titofuzz.audit.symptoms import Cause, Symptom
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Use
-from titofuzz.engine.findings import describe, refutation, severity_override
-from titofuzz.engine.identity import is_once, trigger_of
+from titofuzz.engine.findings import describe, is_once, refutation, severity_override, trigger_of
 from titofuzz.engine.shrinking.violations import recurrence, shrink
 from titofuzz.errors import TitofuzzError
 from titofuzz.models.model import Model

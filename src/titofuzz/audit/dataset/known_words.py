@@ -2,8 +2,8 @@
 
 from itertools import filterfalse
 
+from titofuzz.data.rendering import Rendered
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 
 _MAX_WORDS = 500_000
 _LONGEST_WORD = 40

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from titofuzz.data.case import Case, Tool, to_json
 from titofuzz.data.messages import calls_of
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.sequences import shared_length, starts_with
 from titofuzz.data.slots import Slot, message_slots, slots_of
-from titofuzz.models.markers import any_of
+from titofuzz.format.markers import any_of
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 
 WHOLE_JSON = "json"
 _SEAM_CHARS = 120

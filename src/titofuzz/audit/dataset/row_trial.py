@@ -6,13 +6,12 @@ from typing import Any, TypeVar
 
 from titofuzz.audit.dataset.outline import WHOLE_JSON, Prose, growth, locate, prose_of, residue, values_of
 from titofuzz.data.case import Case
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.slots import Slot
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
 from titofuzz.properties import Trial
 from titofuzz.properties.turn import Turn
-from titofuzz.strategies.tiers import GUESSED, UNUSUAL
-from titofuzz.strategies.traits import traits_of
+from titofuzz.strategies.traits import GUESSED, UNUSUAL, traits_of
 
 T = TypeVar("T")
 

@@ -1,11 +1,11 @@
 """From the fields that RL libraries log to sequences of ids with masks."""
 
 from math import isfinite
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from titofuzz.audit.files.rows import BadRowError
 
-Finish: TypeAlias = Literal["stop", "length"] | None
+type Finish = Literal["stop", "length"] | None
 
 _STEPS = ("steps", "trajectory")
 _PROMPTS = ("prompt_ids", "prompt_token_ids")
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
     """Why its last reply ended, if the log says."""
 
 
-Episode: TypeAlias = list[Sample]
+type Episode = list[Sample]
 """Each sample should extend the one before it."""
 
 

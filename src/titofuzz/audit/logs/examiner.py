@@ -12,7 +12,7 @@ from titofuzz.audit.logs.steps import why_not_extended
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Blame, Finding
 from titofuzz.data.sequences import shared_length
-from titofuzz.engine.strips import strips_of
+from titofuzz.engine.findings import strips_of
 from titofuzz.models.model import Model
 from titofuzz.properties.violation import Side
 

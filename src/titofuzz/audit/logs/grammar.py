@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from titofuzz.data.case import Case, Message
 from titofuzz.data.messages import make_result, say
+from titofuzz.format import specimens as mark
 from titofuzz.models.model import Model
-from titofuzz.models.probe import specimens as mark
 
 _MARK = re.compile(r"zq[a-z]+|call\d{5}")
 _VALUE_STARTS = re.compile(rf"""{_MARK.pattern}|\[?\{{|(?<!\|)["']""")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from itertools import groupby, zip_longest
-from typing import TypeAlias
 
 from titofuzz.audit.logs.episodes import Episode, Sample
 from titofuzz.audit.logs.examiner import LogExaminer
@@ -11,10 +10,10 @@ from titofuzz.audit.logs.faults import LogFault, Sighting
 from titofuzz.audit.logs.replies import trained_runs
 from titofuzz.data.sequences import shared_length
 
-Cell: TypeAlias = tuple[int, int] | None
-Column: TypeAlias = tuple[Cell, ...]
+type Cell = tuple[int, int] | None
+type Column = tuple[Cell, ...]
 """A token with its mask in each of the steps. Steps are edited together, so that what they share stays shared."""
-Edits: TypeAlias = Iterator[tuple[int, int, list[Column]]]
+type Edits = Iterator[tuple[int, int, list[Column]]]
 """A range of columns, and what to put in its place."""
 
 _MAX_ALIGNED = 4_000

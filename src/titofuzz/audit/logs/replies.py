@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
 
 from titofuzz.audit.logs import faults
 from titofuzz.audit.logs.episodes import Finish
@@ -10,7 +9,7 @@ from titofuzz.audit.logs.faults import LogFault
 from titofuzz.audit.logs.grammar import Grammar
 from titofuzz.properties.turn import first_of
 
-Flaw: TypeAlias = tuple[LogFault, int]
+type Flaw = tuple[LogFault, int]
 """With the first wrong token."""
 
 _FRAME_TOKENS = 96

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from titofuzz.data.sequences import shared_length
-from titofuzz.models.markers import MARKER
+from titofuzz.format.markers import MARKER
 
 _WORD = re.compile(rf"(?x:{MARKER.pattern})|\w+|.", re.DOTALL)
 _MAX_WORDS = 20_000

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Blame
+from titofuzz.data.rendering import Place
 from titofuzz.data.sequences import shared_length, squeeze
 from titofuzz.engine.diff.alignment import Hunk, hunks
 from titofuzz.engine.diff.edits import Edit, edits_between
 from titofuzz.engine.diff.pair import Pair
 from titofuzz.models.model import Model
-from titofuzz.models.places import Place
 
 _WROTE = "this line wrote the text"
 _MAX_REMEMBERED = 20_000

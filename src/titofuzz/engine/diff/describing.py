@@ -6,11 +6,11 @@ from titofuzz.data.finding import Finding, Strip
 from titofuzz.data.sequences import shared_length
 from titofuzz.engine.diff.comparison import Difference, Version
 from titofuzz.engine.diff.pair import Pair
-from titofuzz.engine.strips import strips_of
+from titofuzz.engine.findings import strips_of
 from titofuzz.properties.violation import Side
 from titofuzz.reports.script import script_body
 from titofuzz.reports.text import quoted
-from titofuzz.strategies.tiers import UNSUPPORTED, tier_of
+from titofuzz.strategies.traits import UNSUPPORTED, tier_of
 
 _SUMMARIES = {
     "text": "the templates write different text",

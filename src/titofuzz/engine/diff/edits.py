@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 
+from titofuzz.data.rendering import Place, Rendered
 from titofuzz.engine.diff.alignment import Hunk, Span, hunks
 from titofuzz.errors import TitofuzzError
 from titofuzz.models.model import Model
-from titofuzz.models.places import Place
-from titofuzz.models.renderer import Rendered, Renderer
+from titofuzz.models.renderer import Renderer
 from titofuzz.models.template import Template
 
 _MAX_EDITS = 40

@@ -19,8 +19,7 @@ from titofuzz.models.model import Model
 from titofuzz.properties import HELD, Property, Trial
 from titofuzz.properties.violation import Outcomes
 from titofuzz.strategies.sketch import Sketch
-from titofuzz.strategies.tiers import GUESSED, tier_of
-from titofuzz.strategies.traits import traits_of
+from titofuzz.strategies.traits import GUESSED, tier_of, traits_of
 
 MAX_CAUSES = 30
 """For one aspect. Unrelated templates differ everywhere, and a longer list would tell no more."""

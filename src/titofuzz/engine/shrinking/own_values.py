@@ -8,7 +8,7 @@ from typing import Any
 from titofuzz.data.case import Case, Path
 from titofuzz.data.messages import REASONING_FIELDS, ROLES
 from titofuzz.data.slots import slots_of
-from titofuzz.models.dialect import Dialect
+from titofuzz.format.dialect import Dialect
 
 _STANDARD_WORDS = frozenset(
     {

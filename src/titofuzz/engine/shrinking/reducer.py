@@ -7,10 +7,9 @@ from titofuzz.data.case import Case
 from titofuzz.data.messages import is_valid
 from titofuzz.engine.shrinking import structure, texts
 from titofuzz.engine.shrinking.own_values import neutralize_rest
-from titofuzz.models.dialect import Dialect
+from titofuzz.format.dialect import Dialect
 from titofuzz.models.model import Model
-from titofuzz.strategies.tiers import UNUSUAL
-from titofuzz.strategies.traits import traits_of
+from titofuzz.strategies.traits import UNUSUAL, traits_of
 
 _PASSES: tuple[Callable[[Case, Dialect], Iterator[Case]], ...] = (
     structure.keep_one_stretch,

@@ -5,9 +5,8 @@ from typing import Any
 
 from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
 from titofuzz.data.messages import arguments_of, calls_of, make_tool, text_of
-from titofuzz.models.dialect import Dialect
-from titofuzz.strategies.tiers import UNUSUAL
-from titofuzz.strategies.traits.schemas import tool_traits
+from titofuzz.format.dialect import Dialect
+from titofuzz.strategies.traits import UNUSUAL, tool_traits
 
 _EVERY_RANGE_BELOW = 10
 _LONG = 24

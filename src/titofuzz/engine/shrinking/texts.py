@@ -5,7 +5,7 @@ from string import ascii_lowercase
 
 from titofuzz.data.case import Case
 from titofuzz.data.slots import Slot, slots_of
-from titofuzz.models.dialect import Dialect
+from titofuzz.format.dialect import Dialect
 
 
 def letters_for_all(case: Case, _: Dialect) -> Iterator[Case]:

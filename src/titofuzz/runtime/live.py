@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from titofuzz.data.case import Case
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.spec import ModelSpec
 from titofuzz.models.loading import declared_stops_in
 from titofuzz.models.model import Model, Origin
-from titofuzz.models.renderer import Rendered
 from titofuzz.models.template import compile_templates
-from titofuzz.remedies.errors import RemedyError
+from titofuzz.runtime.errors import RemedyError
 
 _NOT_TEMPLATE_VARIABLES = frozenset(
     {

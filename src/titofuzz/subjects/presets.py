@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from titofuzz.data.sequences import starts_with
-from titofuzz.loops.fork import Fork
-from titofuzz.remedies.bridging import bridge
-from titofuzz.remedies.live import case_for, model_for, render
+from titofuzz.runtime.bridging import bridge
+from titofuzz.runtime.live import case_for, model_for, render
+from titofuzz.subjects.fork import Fork
 
 
 def reencode(tokenizer: Any, messages: Any, ids: Any, new_messages: Any, tools: Any, **kwargs: Any) -> Any:

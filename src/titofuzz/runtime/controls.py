@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from titofuzz.data.case import Case
-from titofuzz.models.markers import ABOUT_REASONING, any_of
+from titofuzz.format.markers import ABOUT_REASONING, any_of
 from titofuzz.models.model import Model
-from titofuzz.remedies.errors import RemedyError
+from titofuzz.runtime.errors import RemedyError
 
 BREAK = f"{secrets.randbelow(10**15):015d}".join("79")
 """Put inside a token, it spoils the match. Digits pass unchanged through every escape and change of case."""

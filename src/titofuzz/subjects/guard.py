@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from titofuzz.data.messages import calls_of
+from titofuzz.data.rendering import Place
 from titofuzz.errors import TitofuzzError, first_line
-from titofuzz.models.places import Place
 
 CALL_SECONDS = 8.0
 """Less than a worker may stay silent for, so that a function that hangs costs only its own cell."""

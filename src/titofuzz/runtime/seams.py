@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from titofuzz.data.case import Case, Message
 from titofuzz.data.messages import calls_of, make_result, reasoning_of, say, text_of
-from titofuzz.models.markers import any_of, reads_as_ending
+from titofuzz.format import specimens as mark
+from titofuzz.format.markers import any_of, reads_as_ending
 from titofuzz.models.model import Model
-from titofuzz.models.probe import specimens as mark
 
 _ENDS_MESSAGE = re.compile(r"(?<![a-z])eo[mt](?![a-z])", re.IGNORECASE)
 _WRITTEN = (mark.REPLY, mark.PREAMBLE, mark.ARGUMENT, mark.OTHER_ARGUMENT)

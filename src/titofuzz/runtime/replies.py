@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from titofuzz.data.case import Case
 from titofuzz.data.messages import calls_of
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.sequences import shared_length, starts_with
 from titofuzz.models.model import Model
-from titofuzz.models.renderer import Rendered
-from titofuzz.remedies.errors import RemedyError, RewriteError
-from titofuzz.remedies.live import render
-from titofuzz.remedies.marks import MARK, with_marked_text
-from titofuzz.remedies.seams import seam_between
+from titofuzz.runtime.errors import RemedyError, RewriteError
+from titofuzz.runtime.live import render
+from titofuzz.runtime.marks import MARK, with_marked_text
+from titofuzz.runtime.seams import seam_between
 
 _FULL_CHECKS = 16
 

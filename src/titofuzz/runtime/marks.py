@@ -5,7 +5,7 @@ from typing import Any
 
 from titofuzz.data.case import Message, to_json
 from titofuzz.data.messages import arguments_of, as_parts, calls_of, is_text_part
-from titofuzz.remedies.errors import RemedyError
+from titofuzz.runtime.errors import RemedyError
 
 MARK = f"zq{secrets.token_hex(6)}qz"
 """Drawn by chance, so that no message can hold it."""

@@ -14,18 +14,18 @@ import cloudpickle
 
 from titofuzz.data.finding import Layer
 from titofuzz.errors import UsageError
-from titofuzz.loops import presets
-from titofuzz.loops.adapters import LIBRARIES, adapter
-from titofuzz.loops.guard import Called, call, time_limit
 from titofuzz.models.model import Model
 from titofuzz.plugins import import_plugins
-from titofuzz.remedies.bridging import bridge
-from titofuzz.remedies.errors import RemedyError
+from titofuzz.runtime.bridging import bridge
+from titofuzz.runtime.errors import RemedyError
+from titofuzz.subjects import presets
+from titofuzz.subjects.adapters import LIBRARIES, adapter
+from titofuzz.subjects.guard import Called, call, time_limit
 
 _IMPORT_SECONDS = 180.0
 _MAX_PICKLED_BYTES = 50_000
 _BROKEN = {"reencode": presets.reencode, "dummy-delta": presets.dummy_delta}
-_SOUND = {"titofuzz": ("titofuzz", bridge), "fork": ("titofuzz.loops.presets", presets.fork)}
+_SOUND = {"titofuzz": ("titofuzz", bridge), "fork": ("titofuzz.subjects.presets", presets.fork)}
 _PARAMETERS = {"bridge": "tokenizer, messages, ids, new_messages, tools", "mask": "tokenizer, messages, tools"}
 
 
@@ -112,7 +112,7 @@ def choose_loop(model: Model, choice: str | Callable[..., Any] | None) -> Subjec
     with time_limit(_IMPORT_SECONDS, f"importing {name}"):
         function, chosen = adapter(name, model.tokenizer, model.stop_ids, variant or None)
     made = f"adapter({name!r}, tokenizer, {model.stop_ids}, {chosen!r})"
-    source = f"from titofuzz.loops.adapters import adapter\n\nbridge = {made}.bridge\n"
+    source = f"from titofuzz.subjects.adapters import adapter\n\nbridge = {made}.bridge\n"
     return Subject(f"{name}={chosen}" if chosen else name, function, model, source, "library")
 
 

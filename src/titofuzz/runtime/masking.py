@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from titofuzz.data.case import Message
 from titofuzz.models.model import Model
-from titofuzz.remedies.errors import RemedyError
-from titofuzz.remedies.live import case_for, model_for, render
-from titofuzz.remedies.replies import replies_in, reply_at, reply_places
+from titofuzz.runtime.errors import RemedyError
+from titofuzz.runtime.live import case_for, model_for, render
+from titofuzz.runtime.replies import replies_in, reply_at, reply_places
 
 Sample = tuple[list[int], list[int]]
 """Ids, and a mask of the same length."""

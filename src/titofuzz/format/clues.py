@@ -1,13 +1,53 @@
-"""Finds the clues in a template's syntax tree."""
+"""What a template's source gives away about the inputs that it treats specially."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from jinja2 import nodes
 
-from titofuzz.models.clues import Clues, merge
-from titofuzz.models.syntax import constants_in, key_read, sources_of, strings_in, subject_of, walk
+_LISTS = ("literals", "needles", "replaced", "numbers", "keys", "structure_keys", "containers", "variables", "flags")
+
+
+@dataclass
+class Clues:
+    literals: list[str] = field(default_factory=list)
+    """Every string in the template."""
+    needles: list[str] = field(default_factory=list)
+    """Strings that it looks for inside a text."""
+    replaced: list[str] = field(default_factory=list)
+    """The needles that it replaces."""
+    numbers: list[int] = field(default_factory=list)
+    """Its whole numbers, which may be counts or lengths."""
+    keys: list[str] = field(default_factory=list)
+    """Keys and attributes that it reads, and words that it looks for in what may be a dict."""
+    structure_keys: list[str] = field(default_factory=list)
+    """Those that it certainly reads."""
+    compared: dict[str, list[Any]] = field(default_factory=dict)
+    """For a key or variable, the constants that it is compared with or defaults to."""
+    containers: list[str] = field(default_factory=list)
+    """Keys and variables in which it looks for a constant, so that the constant is a member and not a value."""
+    variables: list[str] = field(default_factory=list)
+    """Names that the caller can set."""
+    flags: list[str] = field(default_factory=list)
+    """The variables that are only ever tested, never printed or taken apart."""
+
+
+def merge(all_clues: list[Clues]) -> Clues:
+    """The clues of a model's named templates, taken together, each clue once."""
+    merged = Clues()
+    for clues in all_clues:
+        for name in _LISTS:
+            setattr(merged, name, _distinct(getattr(merged, name) + getattr(clues, name)))
+        for key, values in clues.compared.items():
+            merged.compared[key] = _distinct(merged.compared.get(key, []) + values)
+    return merged
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())
+
 
 _TEXT_METHODS = {"startswith", "endswith", "split", "rsplit", "replace", "find", "count", "partition", "rpartition"}
 _PROVIDED = {"messages", "tools", "add_generation_prompt", "loop", "caller", "varargs", "kwargs", "self"}
@@ -131,3 +171,61 @@ def _value_names(tree: nodes.Template) -> Iterator[str]:
         elif isinstance(node, nodes.Filter) and node.name not in ("default", "d"):
             operands = [node.node]
         yield from (operand.name for operand in operands if isinstance(operand, nodes.Name))
+
+
+def names_in(node: nodes.Node) -> set[str]:
+    """The variables and keys that a piece of template reads."""
+    return {name for it in walk(node) if (name := it.name if isinstance(it, nodes.Name) else key_read(it))}
+
+
+def walk(node: nodes.Node) -> Iterator[nodes.Node]:
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(list(node.iter_child_nodes()))
+
+
+def key_read(node: nodes.Node) -> str | None:
+    match node:
+        case nodes.Call(node=nodes.Getattr(attr="get"), args=[nodes.Const(value=str(key)), *_]):
+            return key
+        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))):
+            return str(key)
+    return None
+
+
+def subject_of(node: nodes.Node | None) -> str | None:
+    """The key or variable that an expression is about, seen through filters and string methods."""
+    if node is None:
+        return None
+    if (key := key_read(node)) is not None:
+        return key
+    match node:
+        case nodes.Name():
+            return node.name
+        case nodes.Filter() if node.name not in ("length", "count"):
+            return subject_of(node.node)
+        case nodes.Call(node=nodes.Getattr(node=inner)):
+            return subject_of(inner)
+    return None
+
+
+def sources_of(node: nodes.Node | None) -> Iterator[str]:
+    if isinstance(node, nodes.CondExpr):
+        yield from (*sources_of(node.expr1), *sources_of(node.expr2))
+    elif isinstance(node, nodes.Or):
+        yield from (*sources_of(node.left), *sources_of(node.right))
+    elif subject := subject_of(node):
+        yield subject
+
+
+def constants_in(node: nodes.Node) -> list[Any]:
+    if isinstance(node, nodes.List | nodes.Tuple):
+        return [item.value for item in node.items if isinstance(item, nodes.Const)]
+    if isinstance(node, nodes.Dict):
+        return [pair.key.value for pair in node.items if isinstance(pair.key, nodes.Const)]
+    return [node.value] if isinstance(node, nodes.Const) else []
+
+
+def strings_in(node: nodes.Node) -> list[str]:
+    return [value for value in constants_in(node) if isinstance(value, str) and value]

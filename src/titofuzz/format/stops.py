@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection
 
-from titofuzz.models.dialect import Support
-from titofuzz.models.markers import any_of, reads_as_ending
-from titofuzz.models.probe import specimens as mark
-from titofuzz.models.probe.prober import Prober
+from titofuzz.format import specimens as mark
+from titofuzz.format.dialect import Support
+from titofuzz.format.markers import any_of, reads_as_ending
+from titofuzz.format.probe import Prober
 
 _END_OF_TEXT = re.compile(r"end.?of.?(text|sentence)", re.IGNORECASE)
 

@@ -6,9 +6,9 @@ from typing import Any
 from jinja2 import TemplateError
 
 from titofuzz.data.case import Case, Message
-from titofuzz.remedies.controls import BREAK, Controls
-from titofuzz.remedies.errors import RemedyError
-from titofuzz.remedies.live import case_for, model_for
+from titofuzz.runtime.controls import BREAK, Controls
+from titofuzz.runtime.errors import RemedyError
+from titofuzz.runtime.live import case_for, model_for
 
 
 def encode(tokenizer: Any, messages: Sequence[Message], tools: Sequence[Any] | None = None, **kwargs: Any) -> list[int]:

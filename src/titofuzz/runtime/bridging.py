@@ -7,10 +7,10 @@ from typing import Any
 from titofuzz.data.case import Message
 from titofuzz.data.messages import calls_of, text_of
 from titofuzz.models.model import Model
-from titofuzz.remedies.errors import RemedyError
-from titofuzz.remedies.live import case_for, checked_messages, model_for, render
-from titofuzz.remedies.marks import MARK, with_marked_calls, with_marked_text
-from titofuzz.remedies.seams import Seam, seam_between
+from titofuzz.runtime.errors import RemedyError
+from titofuzz.runtime.live import case_for, checked_messages, model_for, render
+from titofuzz.runtime.marks import MARK, with_marked_calls, with_marked_text
+from titofuzz.runtime.seams import Seam, seam_between
 
 
 def bridge(
