@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal
+from typing import Literal, get_args
 
 from titofuzz.data.finding import Finding, Severity, Use, at_least
 from titofuzz.data.spec import ModelSpec
@@ -12,6 +12,14 @@ from titofuzz.data.spec import ModelSpec
 FORMAT = 1
 
 type Status = Literal["holds", "broken", "not-applicable", "unchecked"]
+type Purpose = Literal["sft", "rl", "tools", "serving"]
+"""What a verdict is about. `tools` is training with tool calls, so `sft` and `rl` are about chats without them."""
+type Answer = Literal["ready", "with-care", "broken", "unsupported", "unchecked"]
+type Handling = Literal[
+    "rendered", "required", "moved", "kept", "dropped", "ignored", "refused", "lost", "garbled", "crashes"
+]
+
+PURPOSES: tuple[Purpose, ...] = get_args(Purpose.__value__)
 
 
 class Exit(IntEnum):
@@ -60,6 +68,60 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """Whether a model is ready for one purpose. Each list starts with what matters most."""
+
+    answer: Answer
+    because: list[str] = field(default_factory=list)
+    """The ids of the findings that decide it."""
+    reasons: list[str] = field(default_factory=list)
+    """In words. Some are facts of the sheet or gaps in the run, and have no finding."""
+    remedies: list[str] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Input:
+    """What a template does with one thing that clients send."""
+
+    handling: Handling
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A template variable that the caller can set. Values are written as JSON."""
+
+    values: list[str]
+    """Those that the template honours. Empty if it writes out whatever it is given."""
+    default: str | None = None
+    """The value that renders as leaving the variable out does."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Other values that it accepts, each with the honoured value that it renders as."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    token: str
+    id: int | None
+    """None in a stand-in vocabulary, whose ids mean nothing."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """What a template does with each thing that clients send."""
+
+    inputs: dict[str, Input] = field(default_factory=dict)
+    switches: dict[str, Switch] = field(default_factory=dict)
+    stops: list[Stop] = field(default_factory=list)
+    other_task: str | None = None
+    """Why it is not a template for chat."""
+
+    def handling(self, subject: str) -> Handling | None:
+        return self.inputs[subject].handling if subject in self.inputs else None
+
+
+@dataclass(frozen=True)
 class ModelRecord:
     """What was loaded under one name, or why nothing was."""
 
@@ -78,6 +140,9 @@ class ModelRecord:
     fingerprints: dict[str, str] = field(default_factory=dict)
     """What fixed conversations gave, so that two reports show a change of ids that breaks no property."""
     seconds: float = 0.0
+    sheet: Sheet | None = None
+    verdicts: dict[Purpose, Verdict] = field(default_factory=dict)
+    """Worked out from the model's cells by `titofuzz.data.answer.answered`. Audits and diffs have none."""
 
 
 @dataclass(frozen=True)
