@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
+from titofuzz.data.answer import answered
 from titofuzz.data.report import FORMAT, Report
 from titofuzz.errors import UsageError
 from titofuzz.reports.files import LAST_RUN, prepare_state_folder, write_atomically
@@ -45,7 +46,7 @@ def read_check_report(path: Path) -> Report:
     # The row of a comparison is named after both models.
     if not report.uses and {it.model for it in report.results} - {it.spec.name for it in report.models}:
         raise UsageError(f"{path} is the report of a diff, {wanted}; run the diff again, or a finding's script")
-    return report
+    return answered(report)
 
 
 def read_report(path: Path) -> Report:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import TypeVar
 
+from titofuzz.data.answer import answered
 from titofuzz.data.report import Report
 from titofuzz.errors import UsageError
 
@@ -37,7 +38,7 @@ def joined(parts: Sequence[Report]) -> Report:
     records = {record.spec.name: record for part in parts for record in part.models}
     place = {name: number for number, name in enumerate(records)}
     changes = dict.fromkeys(change for part in parts for change in part.baseline_changes)
-    return replace(
+    whole = replace(
         parts[0],
         results=sorted((it for part in parts for it in part.results), key=lambda it: place.get(it.model, -1)),
         models=list(records.values()),
@@ -48,6 +49,7 @@ def joined(parts: Sequence[Report]) -> Report:
         plan=None,
         partial=any(part.partial for part in parts),
     )
+    return answered(whole)
 
 
 def _check_agreement(reports: Sequence[tuple[str, Report]]) -> None:

@@ -17,6 +17,7 @@ from titofuzz.engine.corpus import read_corpus, write_corpus
 from titofuzz.engine.fingerprints import fingerprints_of
 from titofuzz.engine.pool import PATIENCE_SECONDS
 from titofuzz.engine.search import Search
+from titofuzz.engine.sheet import sheet_of
 from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
 from titofuzz.models.library import freeze_clock
@@ -112,6 +113,7 @@ def record_of(model: Model, seconds: float = 0.0) -> ModelRecord:
         coverage=model.coverage(),
         fingerprints=fingerprints_of(model),
         seconds=round(seconds, 2),
+        sheet=sheet_of(model),
     )
 
 
