@@ -143,6 +143,10 @@ class ModelRecord:
     sheet: Sheet | None = None
     verdicts: dict[Purpose, Verdict] = field(default_factory=dict)
     """Worked out from the model's cells by `titofuzz.data.answer.answered`. Audits and diffs have none."""
+    templates: dict[str, str] = field(default_factory=dict)
+    """Their sources by name, for a baseline to pin."""
+    vocabulary: str | None = None
+    """`SIZE:CHECKSUM` of the tokens in the order of their ids."""
 
 
 @dataclass(frozen=True)
@@ -150,11 +154,15 @@ class BaselineChange:
     """A difference from the baseline, other than a new finding."""
 
     kind: Literal["fixed", "regressed", "changed"]
-    """A known finding is gone; a cell is no longer checked or no longer applies; a hash or version differs."""
+    """Only `regressed` fails the run. `changed` is news, such as another hash or version."""
     model: str
     property: str | None
     description: str
     finding_id: str | None = None
+    topic: Literal["format", "lapsed", "renamed", "returned"] | None = None
+    """The ids or masks differ; or a known finding can no longer be tested, has another id, or is back after a fix."""
+    example: Finding | None = field(default=None, hash=False)
+    """The smallest conversation that shows a change of format."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +188,9 @@ class Report:
     """In an audit, how many rows were read."""
     partial: bool = False
     """The run was cut short. The cells that it did not finish are unchecked."""
+    examples: int | None = None
+    time: float | None = None
+    """How hard the run searched."""
 
     def findings(self, level: Severity = "note") -> Iterator[tuple[Result, Finding]]:
         for result in self.results:
@@ -193,7 +204,8 @@ class Report:
         # A cell that is no longer checked is a regression too, but the status for it is UNCHECKED.
         unchecked = {(it.model, property) for it in self.unchecked() for property in (it.property, None)}
         regressed = any(
-            it.kind == "regressed" and (it.model, it.property) not in unchecked for it in self.baseline_changes
+            it.kind == "regressed" and (it.topic or (it.model, it.property) not in unchecked)
+            for it in self.baseline_changes
         )
         if regressed or any(not finding.known for _, finding in self.findings(fail_on)):
             return Exit.FINDINGS
