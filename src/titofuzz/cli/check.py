@@ -60,7 +60,7 @@ def _specs(arguments: Namespace, zoo: Zoo | None) -> list[ModelSpec]:
         for name in arguments.models
         for spec in ([by_name[name]] if name in by_name and (zoo or not Path(name).exists()) else expand(name))
     ]
-    overrides = {key: value for key in ("bridge", "mask", "weights") if (value := getattr(arguments, key))}
+    overrides = {key: value for key in ("bridge", "mask", "engine", "weights") if (value := getattr(arguments, key))}
     named = with_distinct_names(specs or entries)
     return [replace(with_template(spec, arguments.template), **overrides) for spec in named]
 
