@@ -3,11 +3,17 @@
 A function decorated with `titofuzz.register_property` here becomes one more test for every model.
 """
 
+import os
+import sys
 from pathlib import Path
 
 import pytest
 
 from titofuzz import pytest_plugin
+
+# Containers often turn cached bytecode off. pytest would then parse and rewrite all of Hypothesis on every run.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # A path that is named on the command line is collected all the same.
 collect_ignore = [path.name for path in Path(__file__).parent.iterdir() if path.name != "zoo.toml"]

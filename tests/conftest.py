@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from titofuzz.data.spec import Settings
 from titofuzz.engine.draws import draw_sketches
+from titofuzz.engine.processes import import_environment
 from titofuzz.engine.search import Search
 from titofuzz.models.loading import load_model
 from titofuzz.models.sources import local_path, resolve
@@ -21,6 +22,8 @@ pytest_plugins = ["pytester"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+ENVIRONMENT = dict(os.environ)
 
 
 @pytest.fixture(scope="session")
@@ -69,16 +72,39 @@ def search():
     return run
 
 
+@pytest.fixture(scope="session")
+def python(tmp_path_factory):
+    """Like `subprocess.run` of `python -m MODULE ...` or `python SCRIPT ...`, without the seconds of imports.
+
+    `env` adds to the environment. Setting a variable that is read on import, such as HF_HOME, costs a new interpreter.
+    """
+    folder = tmp_path_factory.mktemp("launcher")
+    outputs = {name: folder / name for name in ("stdout", "stderr")}
+    command, pipe = [sys.executable, Path(__file__).with_name("launcher.py")], subprocess.PIPE
+
+    def run(*arguments, cwd, env=None):
+        words, env = [str(argument) for argument in arguments], os.environ | (env or {})
+        is_forkable = sys.platform == "linux" and (words[0] == "-m" or not words[0].startswith("-"))
+        if not is_forkable or import_environment(env) != import_environment(ENVIRONMENT):
+            return subprocess.run([sys.executable, *words], cwd=cwd, env=env, capture_output=True, encoding="utf-8")
+        for path in outputs.values():
+            path.write_bytes(b"")
+        request = {"arguments": words, "cwd": cwd, "env": env, **outputs}
+        print(json.dumps(request, default=str), file=launcher.stdin, flush=True)
+        status = int(launcher.stdout.readline())
+        return subprocess.CompletedProcess(words, status, *(it.read_text(encoding="utf-8") for it in outputs.values()))
+
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=ENVIRONMENT) as launcher:
+        yield run
+
+
 @pytest.fixture
-def cli(tmp_path):
+def cli(python, tmp_path):
     """Runs the command line in a scratch folder. With `--json NAME`, the outcome has the parsed file as `report`."""
 
     def run(*arguments, env=None):
         words = [str(argument) for argument in arguments]
-        command = [sys.executable, "-m", "titofuzz", *words]
-        done = subprocess.run(
-            command, cwd=tmp_path, capture_output=True, encoding="utf-8", env=os.environ | (env or {})
-        )
+        done = python("-m", "titofuzz", *words, cwd=tmp_path, env=env)
         assert "Traceback" not in done.stderr, done.stderr
         written = tmp_path / words[words.index("--json") + 1] if "--json" in words else None
         done.report = json.loads(written.read_text()) if written and written.exists() else None

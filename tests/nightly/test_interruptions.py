@@ -25,7 +25,7 @@ def test_a_run_cut_short_leaves_a_partial_report(tmp_path, victim):
     ) as process:
         # This comes through the pipe while the model has minutes to go.
         assert process.stdout.readline().startswith("found error plain-marks, stop-token/")
-        (worker,) = psutil.Process(process.pid).children()
+        worker = next(it for server in psutil.Process(process.pid).children() for it in server.children())
         if victim == "worker":
             worker.kill()
         else:

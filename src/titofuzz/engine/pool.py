@@ -1,13 +1,8 @@
-"""Worker processes with time and memory limits.
-
-They are plain subprocesses, so nothing depends on `fork`, and a calling script needs no `__main__` guard.
-"""
+"""A pool of worker processes, each held to a time and a memory limit."""
 
 import os
 import pickle
 import queue
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,16 +11,17 @@ from typing import Any, Literal, NamedTuple, Self
 
 import psutil
 
+from titofuzz.engine.processes import ENGINE, start_worker, surroundings
 from titofuzz.engine.shipping import pack
 from titofuzz.engine.worker import Link
 from titofuzz.errors import LimitError, TitofuzzError
+from titofuzz.limits import PATIENCE_SECONDS as PATIENCE_SECONDS
+from titofuzz.limits import overrun
 
 Task = Callable[[Link], Any]
-type _Inbox = "queue.SimpleQueue[tuple[_Worker, str, Any]]"
+type _Inbox = queue.SimpleQueue[tuple[_Worker, str, Any]]
 
-PATIENCE_SECONDS = 12.0
-"""How long a template may run without finishing a case."""
-LOADING_SECONDS = 600.0
+LOADING_SECONDS = 120.0
 MAX_MEMORY = 1_300_000_000
 """A template can take another 100 MB between two looks, and a worker is to stay under 1.5 GB."""
 _LEAST_HEADROOM = 500_000_000
@@ -34,16 +30,6 @@ _MAX_LOADING_MEMORY = 4_000_000_000
 _RETIRE_AT_MEMORY = 700_000_000
 """Tokenizers do not give all their memory back, so a worker that has grown this far is replaced between tasks."""
 _POLL_SECONDS = 0.03
-_PRELOAD = "from transformers import AutoTokenizer; import titofuzz.engine.job"
-_ENVIRONMENT = {
-    "TOKENIZERS_PARALLELISM": "false",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "TRANSFORMERS_NO_ADVISORY_WARNINGS": "1",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "HF_HUB_VERBOSITY": "error",
-    "OMP_NUM_THREADS": "1",
-    "PYTHONHASHSEED": "0",
-}
 
 
 class WorkerDiedError(TitofuzzError):
@@ -62,82 +48,114 @@ def default_jobs() -> int:
     return max(1, min(cores, psutil.virtual_memory().available // 1_500_000_000))
 
 
-class _Worker:
-    def __init__(self, inbox: _Inbox, preload: str) -> None:
-        start = f"import sys; sys.path[:] = {sys.path!r}; from titofuzz.engine.worker import main; main({preload!r})"
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", start],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | _ENVIRONMENT,
-            start_new_session=os.name == "posix",
-        )
-        self.task: int | None = None
-        self.activity, self.patience, self.heard = "loading", LOADING_SECONDS, time.monotonic()
-        self.allowance = _MAX_LOADING_MEMORY
-        self.busy = False
-        """Unlike `task`, this follows the worker and not the caller, who may leave the inbox unread for long."""
-        self.stopped_for: str | None = None
-        threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
-        threading.Thread(target=self._watch, args=(inbox,), daemon=True).start()
+class _Meter:
+    """What a process has used. Time is counted from the last `reset`."""
 
-    def _listen(self, inbox: _Inbox) -> None:
-        assert self.process.stdout is not None
-        with self.process.stdout as pipe, suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                kind, payload = pickle.load(pipe)
-                self.heard = time.monotonic()
-                if kind == "begin":
-                    self.activity, self.patience = payload
-                    self.allowance = min(_MAX_LOADING_MEMORY, max(MAX_MEMORY, self.memory() + _LEAST_HEADROOM))
-                elif kind != "pulse":
-                    self.busy = kind == "news"
-                    inbox.put((self, kind, payload))
-        inbox.put((self, "ended", None))
+    def __init__(self, pid: int) -> None:
+        self._process = psutil.Process(pid)
+        self._looked, self._total = time.monotonic(), 0.0
+        self.computed = self.waited = 0.0
 
-    def _watch(self, inbox: _Inbox) -> None:
-        while self.process.returncode is None:
-            if self.busy and (reason := self.overrun()):
-                self.stopped_for = reason
-                self.process.kill()
-                inbox.put((self, "ended", None))  # A child of the worker may be holding its pipe open.
-                return
-            time.sleep(_POLL_SECONDS)
+    def reset(self) -> None:
+        self.computed = self.waited = 0.0
 
-    def start(self, number: int, task: Task) -> None:
-        assert self.process.stdin is not None
-        packed = pack(task)
-        self.task, self.activity, self.patience, self.heard = number, "loading", LOADING_SECONDS, time.monotonic()
-        self.allowance, self.busy = _MAX_LOADING_MEMORY, True
-        with suppress(OSError):  # Its end is then reported by the listener.
-            self.process.stdin.write(pickle.dumps(packed))
-            self.process.stdin.flush()
+    def look(self) -> None:
+        status, total, now = self._process.status(), sum(self._process.cpu_times()[:2]), time.monotonic()
+        if status == psutil.STATUS_ZOMBIE:
+            raise psutil.ZombieProcess(self._process.pid)
+        # Only Linux tells a process that waits for a processor from one that waits for something else.
+        is_held_up = status == psutil.STATUS_STOPPED or (psutil.LINUX and status == psutil.STATUS_RUNNING)
+        if total == self._total and not is_held_up:
+            self.waited += min(now - self._looked, 1)  # After a longer gap it is this process that was suspended.
+        self.computed += total - self._total
+        self._looked, self._total = now, total
 
     def memory(self) -> int:
         try:
-            return int(psutil.Process(self.process.pid).memory_info().rss)
+            return int(self._process.memory_info().rss)
         except psutil.Error:
             return 0
 
-    def overrun(self) -> str | None:
-        if time.monotonic() - self.heard > self.patience:
-            return f"{self.activity} was stopped after {self.patience:.0f} s without finishing"
-        if self.memory() > self.allowance:
-            return f"{self.activity} was stopped for using more than {self.allowance / 1e9:.1f} GB of memory"
-        return None
-
     def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        with suppress(OSError):
-            assert self.process.stdin is not None
-            self.process.stdin.close()
+        self._process.kill()
+
+
+class _Worker:
+    def __init__(self, inbox: _Inbox, preload: str) -> None:
+        self._process, self._inbox = start_worker(preload), inbox
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._outbox.put(surroundings())
+        self._meter: _Meter | None = None
+        self._killed = threading.Event()
+        self._activity, self._patience, self._allowance = "loading", LOADING_SECONDS, _MAX_LOADING_MEMORY
+        self._busy = False
+        """Unlike `task`, this follows the worker and not the caller, who may leave the inbox unread for long."""
+        self.task: int | None = None
+        self.stopped_for: str | None = None
+        for duty in (self._feed, self._listen):
+            threading.Thread(target=duty, daemon=True).start()
+
+    def start(self, number: int, task: Task) -> None:
+        packed = pack(task)
+        self._activity, self._patience, self._allowance = "loading", LOADING_SECONDS, _MAX_LOADING_MEMORY
+        if self._meter:
+            self._meter.reset()
+        self.task, self._busy = number, True
+        self._outbox.put(packed)
+
+    def memory(self) -> int:
+        return self._meter.memory() if self._meter else 0
+
+    def kill(self) -> int | None:
+        """Gives the exit status."""
+        self._killed.set()
+        self._outbox.put(None)
+        return self._process.stop()
+
+    def _feed(self) -> None:
+        """On a thread, since a worker that is still importing would hold up the caller."""
+        with suppress(OSError), self._process.requests as pipe:  # A dead worker is reported by `_listen`.
+            while request := self._outbox.get():
+                pipe.write(pickle.dumps(request))
+                pipe.flush()
+
+    def _listen(self) -> None:
+        with self._process.answers as pipe, suppress(EOFError, pickle.UnpicklingError, psutil.Error):
+            if pid := self._process.pid():
+                self._meter = meter = _Meter(pid)
+                threading.Thread(target=self._watch, args=(meter,), daemon=True).start()
+            while pid:
+                kind, payload = pickle.load(pipe)
+                meter.reset()
+                if kind == "begin":
+                    self._activity, self._patience = payload
+                    self._allowance = min(_MAX_LOADING_MEMORY, max(MAX_MEMORY, meter.memory() + _LEAST_HEADROOM))
+                elif kind != "pulse":
+                    self._busy = kind == "news"
+                    self._inbox.put((self, kind, payload))
+        self._inbox.put((self, "ended", None))
+
+    def _watch(self, meter: _Meter) -> None:
+        with suppress(psutil.Error):
+            while not self.stopped_for and not self._killed.wait(_POLL_SECONDS):
+                meter.look()
+                if self._busy and (reason := self._overrun(meter)):
+                    self.stopped_for = f"{self._activity} was stopped {reason}"
+                    meter.kill()
+        self._inbox.put((self, "ended", None))  # A child of the worker may be holding its pipe open.
+
+    def _overrun(self, meter: _Meter) -> str | None:
+        if passed := overrun(self._patience, meter.computed, meter.waited):
+            return f"after {passed} without finishing"
+        if meter.memory() > self._allowance:
+            return f"for using more than {self._allowance / 1e9:.1f} GB of memory"
+        return None
 
 
 class Pool:
     """Workers start at once, so that importing transformers overlaps with whatever the caller does next."""
 
-    def __init__(self, size: int, preload: str = _PRELOAD) -> None:
+    def __init__(self, size: int, preload: str = ENGINE) -> None:
         self._inbox: _Inbox = queue.SimpleQueue()
         self._size, self._preload = size, preload
         self._workers = [_Worker(self._inbox, preload) for _ in range(size)]
@@ -179,11 +197,11 @@ class Pool:
         if kind != "news":
             worker.task = None
         if kind == "ended" or (kind != "news" and retire and worker.memory() > _RETIRE_AT_MEMORY):
-            worker.kill()
+            status = worker.kill()
             self._workers.remove(worker)
         if kind == "ended" and worker.stopped_for:
             kind, payload = "failed", LimitError(worker.stopped_for)
         elif kind == "ended":
-            kind, payload = "failed", WorkerDiedError(f"the worker process died (status {worker.process.returncode})")
+            kind, payload = "failed", WorkerDiedError(f"the worker process died (status {status})")
         if task is not None:
             yield Event(task, kind, payload)

@@ -18,6 +18,7 @@ from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.job import CheckModel
 from titofuzz.engine.pool import Pool, WorkerDiedError, default_jobs
+from titofuzz.engine.processes import DRAWING
 from titofuzz.engine.worker import Link
 from titofuzz.errors import TitofuzzError, UnreachableError, UsageError
 from titofuzz.plugins import import_paths, make_importable
@@ -132,7 +133,7 @@ class Run:
 
     @cached_property
     def _sketches(self) -> bytes:
-        with Pool(1, preload="pass") as pool:
+        with Pool(1, preload=DRAWING) as pool:
             sketches: bytes = pool.call(_Draw(self.settings))
             return sketches
 

@@ -1,14 +1,13 @@
-"""The process in which untrusted templates run. It takes pickled tasks on stdin and answers on stdout."""
+"""The process in which untrusted templates run. It takes pickled tasks from one pipe and answers on another."""
 
-import gc
 import os
 import pickle
 import queue
-import signal
 import sys
 import threading
 import time
-from typing import IO, Any
+from contextlib import suppress
+from typing import IO, Any, NoReturn
 
 from titofuzz.errors import TitofuzzError, first_line
 
@@ -31,28 +30,27 @@ class Link:
             self.write("pulse", None)
 
     def begin(self, activity: str, patience: float) -> None:
-        """Name what runs from now on, and how many seconds it may go without a pulse."""
+        """Name what runs from now on, and how many seconds of processor time it may use without a pulse."""
         self.write("begin", (activity, patience))
 
     def write(self, kind: str, payload: Any) -> None:
         self._last_pulse = time.monotonic()
+        with suppress(OSError, ValueError):  # A worker is killed, so what a user's function printed would be lost.
+            sys.stdout.flush()
         self._pipe.write(pickle.dumps((kind, payload)))
         self._pipe.flush()
 
 
-def main(preload: str) -> None:
-    # The pipes move out of the way, so that a `print` or `input` in a user's function cannot reach them.
-    requests, link = os.fdopen(os.dup(0), "rb"), Link(os.fdopen(os.dup(1), "wb"))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def work(requests: int, answers: int) -> NoReturn:
+    for descriptor in (requests, answers):
+        os.set_inheritable(descriptor, False)
+    link = Link(os.fdopen(answers, "wb"))
     tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, tasks), daemon=True).start()
-    # Only now, or handing over the first task would hold up the parent, and with it the other workers' findings.
-    gc.disable()
-    exec(preload, {})
-    gc.freeze()  # Or every collection would walk all of transformers.
-    gc.enable()
+    threading.Thread(target=_listen, args=(os.fdopen(requests, "rb"), tasks), daemon=True).start()
+    folder, sys.path[:], environment = pickle.loads(tasks.get())
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
     while True:
         task = tasks.get()
         try:
@@ -68,7 +66,7 @@ def main(preload: str) -> None:
 
 
 def _listen(requests: IO[bytes], tasks: "queue.SimpleQueue[bytes]") -> None:
-    """When the parent goes away, so does the worker, even in the middle of an endless template."""
+    """When the parent goes away, so does the worker, even if no fork server is there to kill it."""
     try:
         while True:
             tasks.put(pickle.load(requests))
