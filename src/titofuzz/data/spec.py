@@ -25,6 +25,8 @@ class ModelSpec:
     optional: bool = False
     bridge: str | Callable[..., Any] | None = None
     mask: str | Callable[..., Any] | None = None
+    engine: str | Callable[..., Any] | None = None
+    """The serving engine to compare with transformers."""
     weights: bool = False
     """Also read the embeddings, to find control tokens that were never trained."""
     problem: str | None = None

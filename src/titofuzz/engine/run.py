@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case
+from titofuzz.data.engine_choice import parse_engine, without_credentials
 from titofuzz.data.finding import Finding
 from titofuzz.data.report import FORMAT, BaselineChange, ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec, Settings
@@ -28,7 +29,7 @@ from titofuzz.reports.baseline_comparison import Comparison
 from titofuzz.reports.merging import joined
 
 _LIBRARIES = ("titofuzz", "transformers", "tokenizers", "jinja2", "hypothesis")
-_TESTED_BY = {"bridge": "rollout", "mask": "mask", "weights": "tokenizer-config"}
+_TESTED_BY = {"bridge": "rollout", "mask": "mask", "weights": "tokenizer-config", "engine": "parity"}
 
 
 class Found(NamedTuple):
@@ -77,7 +78,8 @@ class Run:
         self.comparison = Comparison(read_baseline(baseline), library_versions()) if baseline else None
         self._finished: dict[str, Finished] = {}
         self._sighted: dict[str, list[Found]] = defaultdict(list)
-        if any(isinstance(it, str) and ":" in it for spec in specs for it in (spec.bridge, spec.mask)):
+        _check_engines(specs, settings)
+        if any(isinstance(it, str) and ":" in it for spec in specs for it in (spec.bridge, spec.mask, spec.engine)):
             make_importable(Path.cwd())
 
     def events(
@@ -138,7 +140,8 @@ class Run:
             return sketches
 
     def _properties_of(self, spec: ModelSpec) -> list[Property]:
-        return [it for it in self.properties if self._cells is None or it.name in self._cells[spec.name]]
+        chosen = properties_for(spec, self.properties)
+        return [it for it in chosen if self._cells is None or it.name in self._cells[spec.name]]
 
     def _task(self, spec: ModelSpec, seconds: float | None) -> CheckModel:
         return CheckModel(
@@ -151,6 +154,7 @@ class Run:
         )
 
     def _compared(self, record: ModelRecord, results: list[Result], gone: Collection[str] = ()) -> Finished:
+        record = replace(record, spec=replace(record.spec, engine=without_credentials(record.spec.engine)))
         if not self.comparison:
             return Finished(record, results, [])
         results, changes = self.comparison.of_model(record, results, gone)
@@ -170,6 +174,20 @@ class Run:
         if error is None:  # Whoever stops a run does not need each waiting model listed as a regression.
             return finished._replace(changes=[], cut_short=True)
         return finished._replace(cut_short=isinstance(error, WorkerDiedError))
+
+
+def properties_for(spec: ModelSpec, properties: Sequence[Property]) -> list[Property]:
+    """A model that was given no engine has no cell for one."""
+    return [it for it in properties if spec.engine or it.name != _TESTED_BY["engine"]]
+
+
+def _check_engines(specs: Sequence[ModelSpec], settings: Settings) -> None:
+    for spec in specs:
+        if isinstance(spec.engine, str):
+            parse_engine(spec.engine)
+    is_named = _TESTED_BY["engine"] in map(str.lower, settings.properties)
+    if is_named and specs and not any(spec.engine or spec.problem for spec in specs):
+        raise UsageError(f"the property {_TESTED_BY['engine']} needs an engine, such as --engine llama.cpp")
 
 
 def require_tested(options: Mapping[str, Any], properties: Sequence[Property]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from titofuzz.data.engine_choice import parse_engine
 from titofuzz.data.spec import ModelSpec
 from titofuzz.errors import UsageError
 from titofuzz.models.sources import BUILTIN, expand, is_template_file, with_distinct_names
@@ -79,6 +80,8 @@ def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[
             return _located(_ENTRY.validate_python({**entry, "name": name}), path.parent)
         except ValidationError as error:
             problem = _complaint(error)
+        except UsageError as error:
+            problem = f"engine: {error}"
     return [ModelSpec(name, str(entry.get("source", "")), problem=f"{path.name}, [models.{name}]: {problem}")]
 
 
@@ -88,6 +91,8 @@ def _located(spec: ModelSpec, folder: Path) -> list[ModelSpec]:
         is_path = path.exists() or text.startswith(".") or text.count("/") > 1 or is_template_file(path)
         return str(path.absolute()) if is_path and not text.startswith(BUILTIN) else text
 
+    if isinstance(spec.engine, str) and (engine := parse_engine(spec.engine)).file:
+        spec = replace(spec, engine=f"{engine.name}={beside(engine.file)}")
     found = expand(beside(spec.source))
     return [
         replace(

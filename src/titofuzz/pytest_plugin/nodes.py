@@ -6,6 +6,8 @@ from typing import Any
 
 import pytest
 
+from titofuzz.data.spec import ModelSpec
+from titofuzz.engine.run import properties_for
 from titofuzz.errors import TitofuzzError
 from titofuzz.properties import Property, select_properties
 from titofuzz.pytest_plugin.outcome import settle
@@ -23,7 +25,7 @@ class ZooFile(pytest.File):
         self.config.add_cleanup(self.run.close)
         self.add_marker("titofuzz")
         for spec in self.run.zoo.models:
-            yield ZooModel.from_parent(self, name=printable(spec.name), model=spec.name)
+            yield ZooModel.from_parent(self, name=printable(spec.name), spec=spec)
 
     def setup(self) -> None:
         """By now -k and the like have had their say."""
@@ -32,13 +34,13 @@ class ZooFile(pytest.File):
 
 
 class ZooModel(pytest.Collector):
-    def __init__(self, *, model: str, **options: Any) -> None:
+    def __init__(self, *, spec: ModelSpec, **options: Any) -> None:
         super().__init__(**options)
-        self.model = model
+        self.spec = spec
 
     def collect(self) -> Iterator[pytest.Item]:
-        for property in select_properties():
-            yield ZooTest.from_parent(self, name=property.name, model=self.model, property=property)
+        for property in properties_for(self.spec, select_properties()):
+            yield ZooTest.from_parent(self, name=property.name, model=self.spec.name, property=property)
 
 
 class ZooTest(pytest.Item):

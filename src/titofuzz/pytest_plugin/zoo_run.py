@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from titofuzz.cli.settings import baseline_of, settings_of
 from titofuzz.cli.verdict import check_outputs
+from titofuzz.data.engine_choice import parse_engine
 from titofuzz.data.report import BaselineChange, Report
 from titofuzz.engine.pool import Pool
 from titofuzz.engine.run import Finished, Found, Run
@@ -27,6 +29,9 @@ class ZooRun:
     def __init__(self, path: Path, config: pytest.Config) -> None:
         self.options = read_options(config)
         self.zoo = read_zoo(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        if self.options.engine:
+            parse_engine(self.options.engine)
+            self.zoo = replace(self.zoo, models=[replace(it, engine=self.options.engine) for it in self.zoo.models])
         import_plugins(self.zoo.plugins, path.parent)
         self._baseline = baseline_of(self.options, self.zoo)
         if self._baseline:

@@ -15,6 +15,7 @@ from titofuzz.cli.options.common import (
     uses_option,
     verdict_options,
 )
+from titofuzz.data.engine_choice import FORMS
 
 
 def add_commands(command: AddCommand) -> None:
@@ -65,6 +66,7 @@ def check_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mask", type=named, metavar="MODULE:FUNCTION", help="test this mask function, not the generation tags"
     )
+    parser.add_argument("--engine", type=named, help=f"compare a serving engine with transformers: {FORMS}")
     parser.add_argument("--weights", action="store_true", help="also look for control tokens that were never trained")
     output_options(parser)
 
