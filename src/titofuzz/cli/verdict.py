@@ -20,7 +20,7 @@ def check_outputs(arguments: Namespace, inputs: Iterable[Path | None]) -> None:
 
 def open_terminal(arguments: Namespace, inputs: Iterable[Path | None]) -> Terminal:
     check_outputs(arguments, inputs)
-    show = min(arguments.show, arguments.fail_on, key=SEVERITIES.index)
+    show = min(arguments.show or "warning", arguments.fail_on, key=SEVERITIES.index)
     return Terminal(make_console(), show=show, report_path=arguments.json and str(arguments.json))
 
 

@@ -6,15 +6,10 @@ from typing import NamedTuple
 
 from titofuzz.data.finding import Finding, Severity, Use
 from titofuzz.data.messages import calls_of
-from titofuzz.data.report import PURPOSES, Answer, ModelRecord, Purpose, Report, Result, Sheet, Verdict
+from titofuzz.data.report import PURPOSES, Answer, ModelRecord, Purpose, Reason, Report, Result, Sheet, Verdict
 
-_USES: dict[Purpose, tuple[Use, ...]] = {
-    "sft": ("sft",),
-    "rl": ("rl",),
-    "tools": ("sft", "rl"),
-    "serving": ("serving",),
-}
-"""A finding bears on a verdict if it hurts one of these."""
+USES_OF: dict[str, tuple[Use, ...]] = {"sft": ("sft",), "rl": ("rl",), "tools": ("rl", "sft"), "serving": ("serving",)}
+"""A finding bears on a purpose if it hurts one of these."""
 
 _COMMON = (
     *("unforgeable", "lossless", "text-roundtrip", "message-roundtrip", "prompt-prefix", "stop-token"),
@@ -40,10 +35,7 @@ _EXCUSES_OF_THE_RUN = frozenset({"other-use", "wire-input"})
 class _Concern(NamedTuple):
     """Something that keeps a model from being ready."""
 
-    reason: str
-    remedy: str | None
-    """None if nothing of ours makes up for it."""
-    finding_id: str | None = None
+    reason: Reason
     is_error: bool = False
     is_usual: bool = False
     is_about_tools: bool = False
@@ -62,29 +54,28 @@ def verdicts_of(record: ModelRecord, results: Sequence[Result]) -> dict[Purpose,
     """From one model's cells. Neither `--for` nor a baseline makes a difference."""
     if record.sheet is None:
         why = record.error or "the report is from a release that did not record what a verdict needs; check again"
-        return {purpose: Verdict("unchecked", reasons=[why]) for purpose in PURPOSES}
+        return {purpose: Verdict("unchecked", reasons=[Reason(why)]) for purpose in PURPOSES}
     if record.sheet.other_task:
         reason = f"the template is not for chat: {record.sheet.other_task}"
-        return {purpose: Verdict("unsupported", reasons=[reason]) for purpose in PURPOSES}
+        return {purpose: Verdict("unsupported", reasons=[Reason(reason)]) for purpose in PURPOSES}
     return {purpose: _verdict(purpose, record, record.sheet, results) for purpose in PURPOSES}
 
 
 def _verdict(purpose: Purpose, record: ModelRecord, sheet: Sheet, results: Sequence[Result]) -> Verdict:
     if purpose == "tools" and (handling := sheet.handling("tool calls")) in ("ignored", "refused"):
         verb = "ignores" if handling == "ignored" else "refuses"
-        return Verdict("unsupported", reasons=[f"the template {verb} tool calls"])
+        return Verdict("unsupported", reasons=[Reason(f"the template {verb} tool calls")])
 
     concerns = [*_from_findings(purpose, sheet, results), *_from_sheet(purpose, sheet)]
     concerns.sort(key=lambda it: (not it.is_error, it.is_usual, it.is_about_tools != (purpose == "tools")))
-    fatal = [it for it in concerns if it.remedy is None]
+    fatal = [it for it in concerns if it.reason.remedy is None]
     gaps = list(_gaps(purpose, results))
     answer: Answer = "broken" if fatal else "unchecked" if gaps else "with-care" if concerns else "ready"
-    deciding = fatal or concerns
+    deciding = [it.reason for it in fatal or concerns]
     return Verdict(
         answer,
-        because=[it.finding_id for it in deciding if it.finding_id],
-        reasons=list(dict.fromkeys([*(gaps if answer == "unchecked" else ()), *(it.reason for it in deciding)])),
-        remedies=list(dict.fromkeys(it.remedy for it in deciding if it.remedy)),
+        because=[it.finding for it in deciding if it.finding],
+        reasons=[*map(Reason, gaps if answer == "unchecked" else ()), *deciding],
         not_checked=[*gaps, *_out_of_sight(purpose, record, results)],
     )
 
@@ -92,14 +83,14 @@ def _verdict(purpose: Purpose, record: ModelRecord, sheet: Sheet, results: Seque
 def _from_findings(purpose: Purpose, sheet: Sheet, results: Sequence[Result]) -> Iterator[_Concern]:
     for finding in (finding for result in results for finding in result.findings):
         is_about_tools = _needs_tools(finding, sheet)
-        if set(finding.hurts).isdisjoint(_USES[purpose]) or (is_about_tools and purpose in ("sft", "rl")):
+        if set(finding.hurts).isdisjoint(USES_OF[purpose]) or (is_about_tools and purpose in ("sft", "rl")):
             continue
         severity = _severity_for(purpose, finding)
         if severity != "note":
             # A warning is a format that calling code can allow for, so its advice is a remedy. An error's is not.
             advice = (finding.remedy or "allow for it in your code") if severity == "warning" else None
-            remedy = finding.workaround or advice
-            yield _Concern(finding.summary, remedy, finding.id, severity == "error", finding.usual, is_about_tools)
+            reason = Reason(finding.summary, finding.workaround or advice, finding.id)
+            yield _Concern(reason, severity == "error", finding.usual, is_about_tools)
 
 
 def _needs_tools(finding: Finding, sheet: Sheet) -> bool:
@@ -130,9 +121,9 @@ def _from_sheet(purpose: Purpose, sheet: Sheet) -> Iterator[_Concern]:
     for subject, (noun, remedy) in limits.items():
         if (handling := sheet.handling(subject)) in ("ignored", "refused"):
             verb = "ignores" if handling == "ignored" else "refuses"
-            yield _Concern(f"the template {verb} {noun}", remedy, is_about_tools=subject != "system")
+            yield _Concern(Reason(f"the template {verb} {noun}", remedy), is_about_tools=subject != "system")
     if purpose != "serving" and sheet.handling("old reasoning") == "dropped":
-        yield _Concern("old reasoning is dropped from the history", "start a new sample where it is dropped")
+        yield _Concern(Reason("old reasoning is dropped from the history", "start a new sample there"))
 
 
 def _gaps(purpose: Purpose, results: Sequence[Result]) -> Iterator[str]:
@@ -156,5 +147,9 @@ def _out_of_sight(purpose: Purpose, record: ModelRecord, results: Sequence[Resul
     """What the run was not given. The verdict stands for the rest."""
     if record.stand_in:
         yield "the real tokenizer, since a bare template gets a stand-in vocabulary"
-    if purpose == "serving" and not any(it.property == _PARITY and it.status != "not-applicable" for it in results):
-        yield "any serving engine, since none was tried (--engine)"
+    if purpose == "serving":
+        engine = next((it for it in results if it.property == _PARITY and it.status != "not-applicable"), None)
+        if engine is None:
+            yield "any serving engine, since none was tried (--engine)"
+        elif engine.asserted and engine.reason:
+            yield f"engines, other than {engine.reason}"

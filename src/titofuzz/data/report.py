@@ -68,15 +68,22 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class Reason:
+    text: str
+    remedy: str | None = None
+    """None if nothing of ours makes up for it."""
+    finding: str | None = None
+    """Its id. A fact of the sheet, or a gap in the run, has none."""
+
+
+@dataclass(frozen=True)
 class Verdict:
     """Whether a model is ready for one purpose. Each list starts with what matters most."""
 
     answer: Answer
     because: list[str] = field(default_factory=list)
     """The ids of the findings that decide it."""
-    reasons: list[str] = field(default_factory=list)
-    """In words. Some are facts of the sheet or gaps in the run, and have no finding."""
-    remedies: list[str] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
 
 
@@ -188,6 +195,10 @@ class Report:
     """In an audit, how many rows were read."""
     partial: bool = False
     """The run was cut short. The cells that it did not finish are unchecked."""
+    data_file: str | None = None
+    """In an audit, the name of the file that was read."""
+    definitions: dict[str, str] = field(default_factory=dict)
+    """What each property asserts, for readers who do not have titofuzz."""
     examples: int | None = None
     time: float | None = None
     """How hard the run searched."""
