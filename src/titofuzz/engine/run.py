@@ -129,6 +129,7 @@ class Run:
             import_paths=import_paths([*own, *filter(callable, functions)]),
             baseline=str(self.baseline) if self.baseline else None,
             baseline_changes=changes + [change for outcome in outcomes for change in outcome.changes],
+            definitions={it.name: it.definition for it in self.properties},
             partial=any(outcome.cut_short for outcome in outcomes),
         )
         return joined([report])

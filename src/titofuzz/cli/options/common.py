@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from titofuzz.data.finding import SEVERITIES, USES
+from titofuzz.data.answer import USES_OF
+from titofuzz.data.finding import SEVERITIES
 from titofuzz.data.spec import Settings
 
 MODEL = "a hub id (ID@REVISION works too), a folder, a .jinja or .gguf file, or builtin:NAME"
@@ -30,7 +31,7 @@ def uses_option(parser: argparse.ArgumentParser) -> None:
         type=_uses,
         default=Settings.uses,
         metavar="USES",
-        help="of rl,sft,serving (default: rl,sft)",
+        help="of rl,sft,serving, whose faults are errors; tools means rl,sft (default: rl,sft)",
     )
 
 
@@ -70,7 +71,7 @@ def verdict_options(parser: argparse.ArgumentParser) -> None:
     options: dict[str, Any] = levels
     parser.add_argument("--fail-on", default="error", help="exit 1 from error (default), warning or note up", **options)
     parser.add_argument(
-        "--show", default="warning", help="print findings from this level up (default: warning)", **options
+        "--show", help="print every finding from this level up in full, however long that gets", **options
     )
 
 
@@ -107,7 +108,7 @@ def file_path(text: str) -> Path:
 
 
 def _uses(text: str) -> tuple[str, ...]:
-    uses = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
-    if not uses or not set(uses) <= set(USES):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of {', '.join(USES)}")
-    return uses
+    names = text.lower().replace(",", " ").split()
+    if not names or not set(names) <= set(USES_OF):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of {', '.join(USES_OF)}")
+    return tuple(dict.fromkeys(use for name in names for use in USES_OF[name]))
