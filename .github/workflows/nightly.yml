@@ -33,19 +33,20 @@ jobs:
       SHARD: ${{ matrix.shard }}
       SHARDS: ${{ strategy.job-total }}
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.12"
+          python-version: "3.15"
       # Nothing is pinned, so that a new release of transformers is checked on the night it comes out.
       - name: Install
         run: pip install "$TITOFUZZ_PACKAGE"
       - name: Restore the corpus and the downloads
         id: cache
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v6
         with:
           path: |
             .titofuzz/corpus
+            .titofuzz/fixed
             ~/.cache/huggingface/hub
           key: titofuzz-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: titofuzz-${{ matrix.shard }}-
@@ -58,13 +59,14 @@ jobs:
       # actions/cache would save nothing on a red night.
       - name: Save the corpus and the downloads
         if: ${{ !cancelled() }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: |
             .titofuzz/corpus
+            .titofuzz/fixed
             ~/.cache/huggingface/hub
           key: ${{ steps.cache.outputs.cache-primary-key }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.shard }}
@@ -77,13 +79,13 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 10
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.12"
+          python-version: "3.15"
       - name: Install
         run: pip install "$TITOFUZZ_PACKAGE"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -95,7 +97,7 @@ jobs:
       - name: Summarise
         if: ${{ !cancelled() }}
         run: cat report/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: report

@@ -7,13 +7,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import ml_dtypes  # noqa: F401  # Importing it teaches numpy bfloat16.
-import numpy as np
-from safetensors import SafetensorError, safe_open
-
 from titofuzz.errors import LoadError, first_line
 from titofuzz.models.hub import download
 from titofuzz.models.model import Model
+
+try:
+    import ml_dtypes  # noqa: F401  # Importing it teaches numpy bfloat16.
+    import numpy as np
+    from safetensors import SafetensorError, safe_open
+except ImportError as missing:
+    raise LoadError(f"--weights needs titofuzz's extra `weights`: {missing}") from None
 
 NEAR_ZERO, NEAR_MEAN = 0.001, 0.05
 """As shares of a usual row's distance from the mean. Rare tokens that were trained lie ten times further out."""
