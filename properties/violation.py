@@ -24,6 +24,18 @@ class Fault:
     """On plain input, for a use that it hurts."""
     any_tier: bool = False
     """As severe on hostile input as on plain, because that input needs no mistake by the caller."""
+    excuse: str | None = None
+    """For a milder reading of a worse fault: what the property has to have seen to choose it."""
+    workaround: str | None = None
+    """In a few words, what makes the model usable in spite of it."""
+    usual: bool = False
+    """True of nearly every model."""
+    of_missing_feature: bool = False
+    """Only input that the template does not support can show it, so that is no excuse."""
+    of_row: bool = True
+    """False for a fact about the model, or one that takes a second conversation: `audit` does not report it."""
+    in_data: Severity | None = None
+    """Its severity in a user's own rows, where that differs."""
 
 
 class Side(NamedTuple):

@@ -1,6 +1,6 @@
 """Comparing texts and id lists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def shared_length(left: Sequence[object], right: Sequence[object]) -> int:
@@ -19,6 +19,12 @@ def shared_length(left: Sequence[object], right: Sequence[object]) -> int:
 
 def starts_with(ids: list[int], prefix: list[int]) -> bool:
     return ids[: len(prefix)] == prefix
+
+
+def first_of(ids: list[int], wanted: Iterable[int], start: int) -> int | None:
+    """The first position from `start` on that holds one of the wanted ids."""
+    tail = ids[start:]
+    return min((start + tail.index(id) for id in wanted if id in tail), default=None)
 
 
 def squeeze(text: str) -> str:

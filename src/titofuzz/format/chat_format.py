@@ -7,10 +7,14 @@ from typing import Any
 
 from titofuzz.data.rendering import Render
 from titofuzz.format.clues import Clues
+from titofuzz.format.framing import Framing
 from titofuzz.format.markers import any_of
 from titofuzz.format.probe import Prober, probe
-from titofuzz.format.stops import infer_stops
+from titofuzz.format.stops import learn_stops
 from titofuzz.format.vocabulary import Encoder, Vocabulary
+
+_MAX_FRAMINGS = 500
+"""Switches have few settings, but a variable such as `documents` may differ in every call."""
 
 
 class ChatFormat(Vocabulary):
@@ -36,10 +40,24 @@ class ChatFormat(Vocabulary):
         self.think_markup = any_of(self.dialect.think_markup)
 
         in_use = [marker for marker in self.dialect.markers if marker in self.control_ids]
-        self.terminator_ids = [self.id_of(token) for token in infer_stops(prober, in_use, tokenizer.eos_token)]
+        stops = learn_stops(prober, in_use, tokenizer.eos_token)
+        self.closers = stops.closers
+        """The tokens that close a turn. The others open one, or stand inside it."""
+        self.terminator_ids = [self.id_of(token) for token in stops.terminators]
         """What the template ends replies with, whether or not generation stops there."""
         self.stops_inferred = not declared_stops
         self.stop_ids = list(dict.fromkeys(map(self.id_of, declared_stops))) or self.terminator_ids
+        self._framings: dict[str, Framing] = {}
+
+    def framing(self, kwargs: dict[str, Any] | None = None) -> Framing:
+        """For these template variables."""
+        key = repr(kwargs) if kwargs else ""
+        framing = self._framings.get(key)
+        if framing is None:
+            if len(self._framings) > _MAX_FRAMINGS:
+                self._framings.clear()
+            framing = self._framings[key] = Framing(self, dict(kwargs or {}))
+        return framing
 
     def _make_encoder(self) -> Encoder:
         return Encoder(self._backend, self.dialect.markers)

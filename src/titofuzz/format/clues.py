@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from jinja2 import nodes
+from jinja2 import Environment, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
 
 _LISTS = ("literals", "needles", "replaced", "numbers", "keys", "structure_keys", "containers", "variables", "flags")
 
@@ -62,6 +64,20 @@ _PROVIDED |= {
     "max_length",
 }
 _GLOBALS = {"raise_exception", "strftime_now", "namespace", "range", "dict", "lipsum", "cycler", "joiner"}
+
+
+def clues_in(source: str) -> Clues:
+    """For a caller that has no syntax tree. Generation tags, which plain Jinja lacks, are read as a scope."""
+    environment = Environment(extensions=[loopcontrols, _GenerationTags], trim_blocks=True, lstrip_blocks=True)
+    return mine(environment.parse(source))
+
+
+class _GenerationTags(Extension):
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
 
 
 def mine(tree: nodes.Template) -> Clues:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from titofuzz.data.case import Case, Message, to_json
 from titofuzz.data.messages import as_parts
+from titofuzz.format import specimens
 
 
 class Support(StrEnum):
@@ -88,6 +89,15 @@ class Dialect:
     @property
     def is_for_another_task(self) -> bool:
         return self.takes_other_input or self.has_epilogue
+
+    def complete(self, case: Case) -> Case:
+        """Adds a specimen's system message or tool list, where the template cannot do without."""
+        has_calls = any(message.get("tool_calls") for message in case.messages)
+        needs_tools = self.needs_tools or (has_calls and self.calls_need_tools)
+        lead = [specimens.system] * (self.needs_system and case.messages[0]["role"] == "user")
+        return Case(
+            [*lead, *case.messages], case.tools or (specimens.tools if needs_tools else case.tools), case.kwargs
+        )
 
     def express(self, case: Case) -> Case:
         """Put a conversation in the documented format into this template's own form."""

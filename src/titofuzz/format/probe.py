@@ -40,12 +40,7 @@ class Prober:
         self, *messages: Message, tools: list[Tool] | None = None, kwargs: dict[str, Any] | None = None
     ) -> Rendered:
         """A conversation that awaits a reply gets the generation prompt."""
-        has_calls = any("tool_calls" in message for message in messages)
-        if self.dialect.needs_tools or (has_calls and self.dialect.calls_need_tools):
-            tools = tools or mark.tools
-        if self.dialect.needs_system and messages[0]["role"] == "user":
-            messages = (mark.system, *messages)
-        case = self.dialect.express(Case(list(messages), tools, kwargs or {}))
+        case = self.dialect.express(self.dialect.complete(Case(list(messages), tools, kwargs or {})))
         return self.render_case(case, messages[-1]["role"] != "assistant")
 
     def find_content_form(self, role: str, text: str, *messages: Message) -> None:
