@@ -79,5 +79,7 @@ class Finding:
     excuses: list[Excuse] = field(default_factory=list)
     workaround: str | None = None
     """In a few words, what makes the model usable in spite of this. None if nothing of ours does."""
+    replay_options: list[str] = field(default_factory=list)
+    """What `titofuzz replay` must be told, since it runs no code that only a report names."""
     usual: bool = False
     """It is true of nearly every model, so it is a line of the answer and not a diagnostic."""
