@@ -23,7 +23,7 @@ STANDS_ON = {
 
 
 def within_reach(part):
-    return {part, "errors", "plugins"}.union(*map(within_reach, STANDS_ON[part]))
+    return {part, "errors", "limits", "plugins"}.union(*map(within_reach, STANDS_ON[part]))
 
 
 @pytest.mark.parametrize("part", STANDS_ON)

@@ -52,6 +52,7 @@ class Search:
         self._deepened = 0
         self._started = time.monotonic()
         self._limit = max(60, settings.examples * _SECONDS_PER_EXAMPLE) + (settings.time or 0)
+        self._used_before = time.process_time()
         for template in model.templates.values():
             template.reached.clear()
 
@@ -97,8 +98,10 @@ class Search:
         if len(self._seen) < _MAX_REMEMBERED:
             self._seen.add(key)
         self.pulse()
-        if time.monotonic() - self._started > self._limit:
-            raise LimitError(f"the template is too slow: the search took more than {self._limit:.0f} s")
+        if time.process_time() - self._used_before > self._limit:
+            raise LimitError(
+                f"the template is too slow: the search took more than {self._limit:.0f} s of processor time"
+            )
         reached = self.model.branches_reached()
         trial = Trial(self.model, case, thorough=thorough)
         can_breed = trial.is_supported and GUESSED not in trial.traits
