@@ -29,6 +29,8 @@ class Blame:
     """What the line did, such as "this condition went the other way"."""
     template: str | None = None
     """Which of a model's named templates the line is in."""
+    counterpart: "Blame | None" = None
+    """In a comparison of two templates, the line that stands in its place in the other."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,20 @@ from titofuzz.format.markers import any_of
 _BRACKETED = re.compile(r"<[^<>\s]+>|\[[^\[\]<>\s]+\]")
 """Most control tokens look like this, and a pattern that lists thousands of them is slow to compile."""
 
+_OWN_LETTER = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+_BYTE_OF_LETTER = {chr(byte): byte for byte in _OWN_LETTER} | {
+    chr(256 + number): byte for number, byte in enumerate(it for it in range(256) if it not in _OWN_LETTER)
+}
+"""A byte-level vocabulary names each byte by a letter: its own if that is visible, or else the next unused one."""
+
+
+def _spell_fragment(name: str, decoded: str) -> str:
+    raw = bytes(_BYTE_OF_LETTER.get(letter, 0) for letter in name)
+    if raw.decode(errors="replace") != decoded:  # The vocabulary is not byte-level.
+        return name
+    text = raw.decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda byte: f"<0x{ord(byte[0]) - 0xDC00:02X}>", text)
+
 
 class Vocabulary:
     def __init__(self, tokenizer: Any) -> None:
@@ -43,13 +57,15 @@ class Vocabulary:
         return int(found)
 
     def token_text(self, id: int) -> str:
-        """One token as people read it. A fragment of a character keeps its name in the vocabulary."""
+        """One token as people read it. The bytes of a character that it holds only part of are written `<0xE2>`."""
         if id not in self._texts:
             name = self._backend.id_to_token(id) if 0 <= id < 2**32 else None
             text = f"<unknown id {id}>" if name is None else name if id in self.added_tokens else self.decode([id])
             # A SentencePiece decoder drops the space at the very start.
             dropped_space = name and name.startswith("▁") and name.count("▁") > text.count(" ") + text.count("▁")
-            self._texts[id] = str(name) if "\ufffd" in text else " " + text if dropped_space else text
+            self._texts[id] = (
+                _spell_fragment(str(name), text) if "\ufffd" in text else " " + text if dropped_space else text
+            )
         return self._texts[id]
 
     def is_filler(self, id: int) -> bool:
