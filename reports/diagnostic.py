@@ -1,6 +1,5 @@
 """One finding, laid out like a compiler's diagnostic."""
 
-import textwrap
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,8 +12,10 @@ from rich.text import Text
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Blame, Finding, Strip
 from titofuzz.reports.text import (
+    CONTINUED,
     blame_remark,
     conversation_rows,
+    excuse_remarks,
     hurts_remark,
     known_remark,
     printable,
@@ -22,6 +23,7 @@ from titofuzz.reports.text import (
     spelled_tokens,
     strips_remark,
     visible_token,
+    wrapped,
 )
 
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
@@ -37,18 +39,24 @@ def diagnostic(
     """
     room = width - _GUTTER
     headline = printable(f"{model}: {finding.summary}")
+    hurts = f"; hurts {uses}" if (uses := hurts_remark(finding)) else ""
+
+    def prose(*paragraphs: str) -> list[Text]:
+        return [Text(line) for paragraph in paragraphs for line in wrapped(printable(paragraph), room)]
+
     lines = [
         Text.assemble((heading or finding.severity, SEVERITY_STYLES[finding.severity]), " ", (headline, "bold")),
-        Text(f"  {printable(finding.id)}  ({finding.tier} input)", "dim"),
+        Text(f"  {printable(finding.id)}  ({finding.tier} input{hurts})", "dim"),
         *_section("known", [Text(printable(known_remark(finding)), "dim")] if finding.known else ()),
+        *_section("excuse", prose(*excuse_remarks(finding))),
         *_section("rows", [Text(rows_remark(finding.rows))] if finding.rows else ()),
         *_section("case", conversation_lines(finding.case)),
         *_section("twin", conversation_lines(finding.twin) if finding.twin else ()),
         *_section("tokens", _strips(finding.strips, room) if finding.strips else ()),
         *_section("detail", (Text(printable(detail)) for detail in finding.details)),
         *_section("blame", _blame(finding.blame)),
-        *_section("hurts", map(Text, textwrap.wrap(hurts_remark(finding), room))),
-        *_section("fix", map(Text, textwrap.wrap(printable(finding.remedy), room))),
+        *_section("fix", prose(finding.remedy)),
+        *_section("avoid", prose(finding.workaround or "")),
         *_section("replay", [Text(printable(replay))] if replay else ()),
     ]
     return Text("\n").join(lines)
@@ -66,7 +74,7 @@ def conversation_lines(case: Case) -> Iterator[Text]:
 
 def _blame(blame: Blame) -> list[Text]:
     source = [] if blame.line is None else [Text(printable(blame.source or ""), "green")]
-    return [Text(blame_remark(blame)), *source]
+    return [*(_blame(blame.counterpart) if blame.counterpart else ()), Text(blame_remark(blame)), *source]
 
 
 def _strips(strips: list[Strip], width: int) -> list[Text]:
@@ -75,7 +83,8 @@ def _strips(strips: list[Strip], width: int) -> list[Text]:
     room = max(30, width - indent - 2)
     # Bars would drown a stand-in vocabulary's one-byte tokens.
     bar = "│" if any(len(token) > 1 and token[0] not in "<[" for it in strips for token in it.tokens) else ""
-    strips = strips if bar else [replace(strip, tokens=spelled_tokens(strip)) for strip in strips]
+    rest = CONTINUED if bar else ""
+    strips = [replace(strip, tokens=[token or rest for token in spelled_tokens(strip)]) for strip in strips]
     windows = [_window(strip, bar, room) for strip in strips]
     column = indent + max(window.lead for window in windows)
     lines = []

@@ -6,7 +6,7 @@ from titofuzz.data.finding import Finding
 from titofuzz.data.report import BaselineChange, Exit, Result
 from titofuzz.reports.diagnostic import diagnostic
 from titofuzz.reports.overview import PARTIAL, Overview, urgency
-from titofuzz.reports.text import change_remark, plural, printable, printable_lines
+from titofuzz.reports.text import change_remark, id_remark, plural, printable, printable_lines
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -31,6 +31,7 @@ def _suite(root: Element, overview: Overview, model: str) -> None:
     report, record = overview.report, overview.records.get(model)
     suite = _add(root, "testsuite", name=model, time=str(record.seconds if record else 0))
     facts = {"seed": report.seed, "rows": report.rows, "revision": record and record.revision, **report.versions}
+    facts |= {f"verdict.{purpose}": it.answer for purpose, it in (record.verdicts if record else {}).items()}
     properties = _add(suite, "properties")
     for name, value in facts.items():
         if value is not None:
@@ -51,21 +52,23 @@ def _cell(case: Element, overview: Overview, result: Result) -> None:
     if failing:
         more = f" (and {plural(len(failing) - 1, 'other finding')})" * (len(failing) > 1)
         _add(case, "failure", *diagnostics(failing), message=failing[0].summary + more, type=failing[0].id)
-    elif overview.verdict(result) == "unchecked":
+    elif overview.state(result) == "unchecked":
         _add(case, "error", message=reason, type="unchecked")
     elif result.status in ("unchecked", "not-applicable"):
         _add(case, "skipped", message=reason)
     passing = [finding for finding in findings if not overview.fails(finding)]
-    # A note gets one line: in full, notes would make up most of the file.
-    notes = [f"note {it.id}: {it.summary}" + " (known)" * it.known for it in passing if it.severity == "note"]
+    # In full, notes and usual findings would make up most of the file.
+    minor = [it for it in passing if it.severity == "note" or it.usual]
+    lines = [f"{it.severity} {id_remark(it)}: {it.summary}" + " (known)" * it.known for it in minor]
     remarks = [result.reason] if result.reason and (failing or result.status in ("holds", "broken")) else []
-    if output := [*remarks, *diagnostics([it for it in passing if it.severity != "note"]), *notes]:
+    if output := [*remarks, *diagnostics([it for it in passing if it not in minor]), *lines]:
         _add(case, "system-out", *output)
 
 
 def _baseline(case: Element, changes: list[BaselineChange]) -> None:
     if regressed := [change_remark(change) for change in changes if change.kind == "regressed"]:
-        _add(case, "failure", *regressed, message=regressed[0], type="regressed")
+        examples = [diagnostic(it.model, it.example, heading="format").plain for it in changes if it.example]
+        _add(case, "failure", *regressed, *examples, message=regressed[0], type="regressed")
     if others := [f"{change.kind} {change_remark(change)}" for change in changes if change.kind != "regressed"]:
         _add(case, "system-out", *others)
 

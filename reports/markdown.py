@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterable
 
 from titofuzz.data.finding import Finding, at_least
-from titofuzz.data.report import Exit, Result
+from titofuzz.data.report import PURPOSES, Exit, Result
+from titofuzz.reports.answer import FEATURES, sheet_rows
 from titofuzz.reports.diagnostic import diagnostic
-from titofuzz.reports.overview import PARTIAL, VERDICTS, Overview, urgency
-from titofuzz.reports.text import change_remark, plural, printable, printable_lines
+from titofuzz.reports.matrix import MARKS
+from titofuzz.reports.overview import PARTIAL, Overview, urgency
+from titofuzz.reports.text import change_remark, id_remark, plural, printable, printable_lines
 
 MAX_BYTES = 1_000_000
 """GitHub drops a job summary of more than 1 MiB."""
 _RESERVE = 4_000
 """For the headings, and for the lines that say what was left out."""
 _ICONS = {"error": "🔴", "warning": "🟡", "note": "🔵", "known": "⚪", "unchecked": "❓", "skipped": "⏭️", "holds": "✓"}
+_ANSWER_ICONS = {"ready": "🟢", "with-care": "🟡", "broken": "🔴", "unsupported": "⚪", "unchecked": "❓"}
 _OUTCOME_ICONS = {Exit.CLEAN: "✅", Exit.FINDINGS: "❌", Exit.UNCHECKED: "❓"}
 _OPEN_FINDINGS = 5
 # An underscore inside a word, as in most model names, starts no emphasis.
@@ -26,13 +29,18 @@ def markdown_summary(overview: Overview, max_bytes: int = MAX_BYTES) -> str:
     fresh = [pair for pair in findings if overview.fails(pair[1]) or _is_news(pair[1])]
     page = _Page(max_bytes)
     page.add(_header(overview))
+    _answer(page, overview)
+    if overview.report.rows is not None:
+        _audit(page, overview)
     page.section("### Against the baseline\n", _baseline(overview), 0.15)
     page.section("### Not checked in full\n", _reasons(overview, ("unchecked", "broken", "holds")), 0.15)
     blocks = (_finding(overview, *pair, at < _OPEN_FINDINGS) for at, pair in enumerate(fresh))
     page.section("### Findings\n", blocks, 0.7, count=len(fresh))
-    legend = " · ".join(f"{_icon(key)} {words}" for key, (_, words) in VERDICTS.items())
+    page.section("### Usual, as with nearly every model\n", _usual(overview), 0.1)
+    legend = " · ".join(f"{_icon(key)} {mark.words}" for key, mark in MARKS.items())
     columns = _row(["model", *map(_text, overview.properties)]) + "\n|---" + "|:-:" * len(overview.properties) + "|"
     page.section(f"### Matrix\n\n{legend}\n\n{columns}", _matrix(overview), 0.8)
+    page.folded("What each template does with what clients send", _sheets(overview), 0.5)
     page.folded("Known findings", [_known(*pair) for pair in findings if pair[1].known], 0.8)
     page.folded("Not applicable", _reasons(overview, ("not-applicable",)), 1)
     page.add(f"<sub>{_text(overview.versions())}</sub>")
@@ -76,13 +84,59 @@ def _header(overview: Overview) -> str:
     return "\n\n".join([title, *[f"> **{PARTIAL}**"] * overview.report.partial, _text(overview.scope())])
 
 
+def _answer(page: _Page, overview: Overview) -> None:
+    choice, headings = overview.choice, ["model", *PURPOSES, *FEATURES]
+    rows = [
+        [
+            _text(row.model),
+            *(f"{_ANSWER_ICONS[it.answer]} {it.answer} <sup>{it.notes}</sup>" for it in row.cells),
+            *row.features,
+        ]
+        for row in choice.rows
+    ]
+    page.section(f"### Verdicts\n\n{_row(headings)}\n{'|---' * len(headings)}|", map(_row, rows), 0.25)
+    page.section("", [f"{number}. {_text(note)}" for number, note in enumerate(choice.notes, 1)], 0.1)
+    page.section("", [f"- Not checked: {_text(gap)}" for gap in choice.not_checked], 0.05)
+
+
+def _sheets(overview: Overview) -> list[str]:
+    sheets = ((name, list(sheet_rows(record))) for name, record in overview.records.items() if record.verdicts)
+    return [
+        "\n".join([f"- **{_text(name)}**", *(f"  - {label}: {_text(remark)}" for label, remark in rows)])
+        for name, rows in sheets
+        if rows
+    ]
+
+
+def _audit(page: _Page, overview: Overview) -> None:
+    page.add(
+        _text(", ".join(f"{count:,} rows {words} ({overview.rate(count)})" for words, count in overview.row_totals()))
+    )
+    causes = ((it, len(it.rows or ())) for _, it in overview.causes)
+    rows = [_row([it.severity, f"{count:,}", _text(overview.rate(count)), _text(it.summary)]) for it, count in causes]
+    page.section("| severity | rows | rate | cause |\n|---|--:|--:|---|", rows, 0.1)
+
+
 def _is_news(finding: Finding) -> bool:
-    return not finding.known and at_least(finding.severity, "warning")
+    return not finding.known and at_least(finding.severity, "error" if finding.usual else "warning")
+
+
+def _usual(overview: Overview) -> list[str]:
+    models: dict[str, set[str]] = {}
+    for result, finding in overview.report.findings("warning"):
+        if not (finding.known or _is_news(finding) or overview.fails(finding)):
+            models.setdefault(f"{id_remark(finding)}: {finding.summary}", set()).add(result.model)
+    return [f"- {_text(remark)} ({plural(len(names), 'model')})" for remark, names in models.items()]
 
 
 def _baseline(overview: Overview) -> list[str]:
     changes = sorted(overview.report.baseline_changes, key=lambda it: ("regressed", "fixed", "changed").index(it.kind))
-    return [f"- **{change.kind}** {_text(change_remark(change))}" for change in changes]
+    lines = []
+    for change in changes:
+        line = f"- **{change.kind}** {_text(change_remark(change))}"
+        example = change.example and diagnostic(change.model, change.example, width=110, heading="format")
+        lines.append(f"{line}\n\n{_fenced(example.plain, 'text')}\n" if example else line)
+    return lines
 
 
 def _reasons(overview: Overview, statuses: tuple[str, ...]) -> list[str]:
@@ -92,7 +146,7 @@ def _reasons(overview: Overview, statuses: tuple[str, ...]) -> list[str]:
         groups: dict[tuple[str, str], list[str]] = {}
         for cell in row.values():
             if cell.reason and cell.status in statuses:
-                groups.setdefault((VERDICTS[overview.verdict(cell)][1], cell.reason), []).append(cell.property)
+                groups.setdefault((MARKS[overview.state(cell)].words, cell.reason), []).append(cell.property)
         for (words, reason), names in groups.items():
             place = model if len(names) == len(row) > 1 else f"{model} ({', '.join(names)})"
             lines.append(f"- **{words}** {_text(place)}: {_text(reason)}")
@@ -110,21 +164,21 @@ def _finding(overview: Overview, result: Result, finding: Finding, is_open: bool
 
 def _known(result: Result, finding: Finding) -> str:
     reason = f": {finding.known_reason}" if finding.known_reason else ""
-    return f"- **{finding.severity}** {_text(f'{result.model}, {finding.id}{reason}')}"
+    return f"- **{finding.severity}** {_text(f'{result.model}, {id_remark(finding)}{reason}')}"
 
 
 def _matrix(overview: Overview) -> list[str]:
     """The models that need attention come first, so that they are the ones that fit."""
-    order = list(VERDICTS)
-    rows = {model: {it.property: overview.verdict(it) for it in row.values()} for model, row in overview.rows.items()}
+    order = list(MARKS)
+    rows = {model: {it.property: overview.state(it) for it in row.values()} for model, row in overview.rows.items()}
     return [
         _row([_text(model), *(_icon(row[it]) if it in row else "" for it in overview.properties)])
         for model, row in sorted(rows.items(), key=lambda item: min(map(order.index, item[1].values())))
     ]
 
 
-def _icon(verdict: str) -> str:
-    return _ICONS.get(verdict, VERDICTS[verdict][0])
+def _icon(state: str) -> str:
+    return _ICONS.get(state, MARKS[state].sign)
 
 
 def _row(cells: list[str]) -> str:

@@ -6,19 +6,11 @@ from functools import cached_property
 
 from titofuzz.data.finding import SEVERITIES, Finding, Severity, at_least
 from titofuzz.data.report import BaselineChange, Exit, ModelRecord, Report, Result
-from titofuzz.reports.matrix import rows_of, verdict
+from titofuzz.reports.answer import Choice, choice_of
+from titofuzz.reports.matrix import rows_of, state_of
 from titofuzz.reports.text import plural, replay_command
 
-VERDICTS = {
-    "error": ("E", "error"),
-    "warning": ("w", "warning"),
-    "known": ("k", "known, in the baseline"),
-    "unchecked": ("?", "unchecked"),
-    "skipped": ("s", "skipped"),
-    "holds": ("✓", "holds"),
-    "not-applicable": ("–", "not applicable"),
-}
-"""A mark and words for each, the most urgent first."""
+_SERIOUS: tuple[Severity, ...] = ("error", "warning")
 
 
 @dataclass(frozen=True)
@@ -47,6 +39,33 @@ class Overview:
         for change in self.report.baseline_changes:
             changes[change.model].append(change)
         return dict(changes)
+
+    @cached_property
+    def choice(self) -> Choice:
+        return choice_of(self.report.models)
+
+    @cached_property
+    def causes(self) -> list[tuple[Result, Finding]]:
+        """An audit's findings, the most severe first, then by how many rows they hit."""
+        return sorted(self.report.findings(), key=lambda pair: (urgency(pair[1]), -len(pair[1].rows or ())))
+
+    def row_totals(self) -> list[tuple[str, int]]:
+        """An audit's rows, each counted under its worst finding."""
+        errors, serious = (
+            {row for _, it in self.report.findings(level) for row in it.rows or ()} for level in _SERIOUS
+        )
+        neither = (self.report.rows or 0) - len(serious)
+        return [("with errors", len(errors)), ("more with warnings", len(serious - errors)), ("with neither", neither)]
+
+    def rate(self, count: int) -> str:
+        total = self.report.rows or 1
+        return (
+            "<0.1%"
+            if 0 < count * 1000 < total
+            else ">99.9%"
+            if 0 < (total - count) * 1000 < total
+            else f"{count / total:.1%}"
+        )
 
     @cached_property
     def status(self) -> Exit:
@@ -80,6 +99,7 @@ class Overview:
     def scope(self) -> str:
         report = self.report
         parts = [
+            *filter(None, [report.data_file]),
             plural(len(report.models) or len(self.rows), "model"),
             *([] if report.rows is None else [f"{plural(report.rows, 'row')} audited"]),
             plural(sum(result.cases for result in report.results), "check"),
@@ -93,14 +113,8 @@ class Overview:
     def versions(self) -> str:
         return ", ".join(f"{name} {version}" for name, version in self.report.versions.items())
 
-    def verdict(self, result: Result) -> str:
-        """A key of `VERDICTS`. Only findings that the baseline lacks give a broken cell its colour."""
-        if result.status == "broken":
-            fresh = {it.severity for it in result.findings if not it.known}
-            if any(it.known for it in result.findings):
-                return "error" if "error" in fresh else "warning" if "warning" in fresh else "known"
-        record = self.records.get(result.model)
-        return "skipped" if result.status == "unchecked" and record and record.skipped else verdict(result)
+    def state(self, result: Result) -> str:
+        return state_of(result, self.records.get(result.model))
 
     def fails(self, finding: Finding) -> bool:
         return not finding.known and at_least(finding.severity, self.fail_on)
@@ -108,7 +122,7 @@ class Overview:
     def replay(self, model: str, finding: Finding) -> str | None:
         """A diff's cells belong to no one model, and an audit's findings come from its data."""
         replayable = model in self.records and self.report.rows is None
-        return replay_command(model, finding.id, self.json_path) if replayable else None
+        return replay_command(model, finding.id, self.json_path, finding.replay_options) if replayable else None
 
 
 PARTIAL = "This run was cut short, so the report is partial. The cells that it did not finish are unchecked."

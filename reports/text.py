@@ -2,16 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import suppress
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby, islice
 from typing import Any
+
+from rich.cells import cell_len
 
 from titofuzz.data.case import Case, Message, to_json
 from titofuzz.data.finding import Blame, Finding, Strip
 from titofuzz.data.report import BaselineChange, Branch
 
-USE_NAMES = {"rl": "reinforcement learning", "sft": "fine-tuning", "serving": "serving"}
+CONTINUED = "⋯"
+"""Stands for a token that holds only the rest of a character."""
+_BYTE = re.compile(r"<0x([89A-F][0-9A-F])>")
 _VISIBLE_WHITESPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "→"})
 _MAX_VALUE_CHARS = 300
 _MAX_ROWS = 12
@@ -26,29 +31,52 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def padded(text: str, width: int) -> str:
+    """Like `ljust`, in the columns of a terminal."""
+    return text + " " * (width - cell_len(text))
+
+
+def wrapped(text: str, width: int, indent: str = "") -> list[str]:
+    """Names such as `tool-prefix` stay whole, so that they can be searched for."""
+    return textwrap.wrap(text, max(width, 20), subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
 @lru_cache(maxsize=8192)
 def visible_token(token: str) -> str:
     return printable(token.translate(_VISIBLE_WHITESPACE))
 
 
-def spelled_tokens(strip: Strip) -> list[str]:
-    """A stand-in vocabulary has a token for each byte. A character goes on one, and leaves the rest empty.
+def whole_characters(tokens: Sequence[str], mask: Sequence[int | None] | None = None, marked: int = -1) -> list[str]:
+    """Puts a character of several tokens on the first of them, or on the marked one, and takes it off the rest.
 
-    One that the mask cuts through stays in bytes.
+    Its bytes come written as `<0xE2>`. They stay so if the character is incomplete, or if the mask cuts through it.
     """
-    tokens, marked = list(strip.tokens), -1 if strip.mark is None else strip.mark - strip.start
-    for at, id in enumerate(strip.ids[: len(tokens)]):
-        if not 0xC0 <= id < 0x100:
+    spelled = list(tokens)
+    for has_bytes, run in groupby(range(len(tokens)), key=lambda at: bool(_BYTE.search(tokens[at]))):
+        if not has_bytes:
             continue
-        end = at + 2 + (id >= 0xE0) + (id >= 0xF0)
-        if len(set((strip.mask or [])[at:end])) > 1:
-            continue
-        if tokens[at:end] == [f"<0x{byte:02X}>" for byte in strip.ids[at:end]]:
-            with suppress(ValueError):
-                character = bytes(strip.ids[at:end]).decode()
-                holder = marked if at <= marked < end else at
-                tokens[at:end] = [character * (place == holder) for place in range(at, end)]
-    return tokens
+        pieces = {at: _bytes_of(tokens[at]) for at in run}
+        owners = (at for at, piece in pieces.items() for _ in piece)
+        for at in pieces:
+            spelled[at] = ""
+        for character in b"".join(pieces.values()).decode(errors="surrogateescape"):
+            raw = character.encode(errors="surrogateescape")
+            holders = list(islice(owners, len(raw)))
+            if "\udc80" <= character <= "\udcff" or (mask and len({mask[at] for at in holders}) > 1):
+                for at, byte in zip(holders, raw, strict=True):
+                    spelled[at] += f"<0x{byte:02X}>"
+            else:
+                spelled[marked if marked in holders else holders[0]] += character
+    return spelled
+
+
+def _bytes_of(token: str) -> bytes:
+    parts = enumerate(_BYTE.split(token))
+    return b"".join(bytes.fromhex(it) if number % 2 else it.encode(errors="replace") for number, it in parts)
+
+
+def spelled_tokens(strip: Strip) -> list[str]:
+    return whole_characters(strip.tokens, strip.mask, -1 if strip.mark is None else strip.mark - strip.start)
 
 
 def quoted(value: Any) -> str:
@@ -97,13 +125,27 @@ def known_remark(finding: Finding) -> str:
     return "in the baseline" + (f": {printable(finding.known_reason)}" if finding.known_reason else "")
 
 
+def id_remark(finding: Finding) -> str:
+    """The id, and the names of the excuses."""
+    names = ", ".join(excuse.name for excuse in finding.excuses)
+    return printable(finding.id + (f" [{names}]" if names else ""))
+
+
+def excuse_remarks(finding: Finding) -> list[str]:
+    return [printable(f"{excuse.name}: {excuse.reason}") for excuse in finding.excuses]
+
+
+def usual_remark(findings: Iterable[Finding]) -> str:
+    return f"as with nearly every model, {', '.join(map(id_remark, findings))}"
+
+
 def rows_remark(rows: list[int]) -> str:
     more = f" and {len(rows) - _MAX_ROWS:,} more" if len(rows) > _MAX_ROWS else ""
     return ", ".join(map(str, rows[:_MAX_ROWS])) + more
 
 
 def hurts_remark(finding: Finding) -> str:
-    return ", ".join(USE_NAMES[use] for use in finding.hurts) if finding.severity != "note" else ""
+    return ", ".join(finding.hurts) if finding.severity != "note" else ""
 
 
 def blame_remark(blame: Blame) -> str:
@@ -130,10 +172,10 @@ def branch_remark(branch: Branch) -> str:
     return "never entered" if branch.outcome == "loop" else f"never {branch.outcome}"
 
 
-def replay_command(model: str, finding_id: str, report: str | None = None) -> str:
+def replay_command(model: str, finding_id: str, report: str | None = None, options: Iterable[str] = ()) -> str:
     # "=" keeps a name that starts with a dash from reading as an option.
     words = ["titofuzz", "replay", *([report] if report else []), f"--model={model}", f"--id={finding_id}"]
-    return printable(shlex.join(words))
+    return printable(shlex.join([*words, *options]))
 
 
 def plural(count: int, noun: str) -> str:

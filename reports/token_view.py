@@ -9,18 +9,31 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from titofuzz.reports.text import plural, printable, visible_token
+from titofuzz.reports.text import CONTINUED, plural, printable, visible_token, whole_characters
 
 _GUTTER = 16
 _DIGITS = {1: "1", 0: "0", None: "?"}
-_CLASSES = {1: " tf-trained", 0: " tf-untrained", None: ""}
+_CLASSES = {1: " tf-trained", 0: " tf-untrained", None: " tf-unknown"}
 _STYLE = """
 .tf-view { display: grid; grid-template-columns: max-content minmax(0, 1fr); gap: 10px 14px; margin: 8px 0 }
 .tf-view .tf-role { font: 600 12.5px/20px system-ui, sans-serif }
 .tf-view .tf-chip { text-align: center }
 .tf-view .tf-chip small { display: block; font-size: 9.5px; line-height: 13px; padding-bottom: 3px; opacity: 0.65 }
-.tf-caption { font: 12.5px system-ui, sans-serif; opacity: 0.8 }
+.tf-chip.tf-unknown { background: none; outline: 1px dashed hsl(35 90% 45%); outline-offset: -1px }
+.tf-view .tf-chip { max-width: 100%; white-space: pre-wrap; overflow-wrap: anywhere }
+.tf-caption, .tf-key { font: 12.5px system-ui, sans-serif; opacity: 0.85 }
+.tf-key { display: flex; flex-wrap: wrap; gap: 4px 16px }
+@media (max-width: 560px) { .tf-view { grid-template-columns: minmax(0, 1fr); gap: 4px } }
 """
+_KEY = {
+    '<span class="tf-chip tf-trained">a</span>': "mask 1, trained",
+    '<span class="tf-chip tf-untrained">a</span>': "mask 0",
+    '<span class="tf-chip tf-unknown">?</span>': "no one mask is right",
+    '<span class="tf-chip tf-untrained tf-control">bold</span>': "control token",
+    "· ↵ →": "space, newline, tab",
+    CONTINUED: "the rest of a character",
+    "123": "id",
+}
 
 
 class Token(NamedTuple):
@@ -34,6 +47,14 @@ class Token(NamedTuple):
 class Passage(NamedTuple):
     role: str
     tokens: list[Token]
+
+    def spelled(self) -> list[Token]:
+        """With each character whole, on the first of its tokens."""
+        texts = whole_characters([it.text for it in self.tokens], [it.mask for it in self.tokens])
+        return [
+            it if text == it.text else it._replace(text=text or CONTINUED)
+            for it, text in zip(self.tokens, texts, strict=True)
+        ]
 
 
 class TokenSequence(NamedTuple):
@@ -63,7 +84,7 @@ class TokenView:
         for number, sequence in enumerate(self.sequences):
             yield from [""] * bool(number)
             for passage in sequence.passages:
-                for at, cells in enumerate(_wrapped(passage.tokens, width - _GUTTER, colour)):
+                for at, cells in enumerate(_wrapped(passage.spelled(), width - _GUTTER, colour)):
                     role = printable(passage.role)[: _GUTTER - 6] * (not at)
                     labels = (_painted(role.ljust(_GUTTER), "1;35", colour), "id   ", "mask ")
                     for label, row in zip(labels, zip(*cells, strict=True), strict=True):
@@ -73,11 +94,17 @@ class TokenView:
 
     def _repr_html_(self) -> str:
         style = files("titofuzz.reports").joinpath("tokens.css").read_text("utf-8") + _STYLE
-        return f"<style>{style}</style>" + "".join(map(_sequence_html, self.sequences))
+        key = "".join(f"<span>{sample} {meaning}</span>" for sample, meaning in _KEY.items())
+        return f'<style>{style}</style><p class="tf-key">{key}</p>' + "".join(map(_sequence_html, self.sequences))
 
-    def html_page(self) -> str:
-        head = '<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-        return f"{head}<title>Tokens</title>{self._repr_html_()}\n"
+    def html_page(self, title: str = "Tokens, ids and mask") -> str:
+        title = escape(printable(title))
+        return (
+            '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+            f'<meta name="viewport" content="width=device-width, initial-scale=1"><title>titofuzz: {title}</title>'
+            f'<h1 style="font: 600 18px system-ui, sans-serif; overflow-wrap: anywhere">{title}</h1>'
+            f"{self._repr_html_()}\n"
+        )
 
 
 def _wrapped(tokens: list[Token], room: int, colour: bool) -> Iterator[list[tuple[str, ...]]]:
@@ -113,15 +140,16 @@ def _painted(text: str, code: str, colour: bool) -> str:
 
 def _sequence_html(sequence: TokenSequence) -> str:
     rows = "".join(
-        f'<div class="tf-role">{escape(printable(role))}</div><div class="tf-chips">{"".join(map(_chip, tokens))}</div>'
-        for role, tokens in sequence.passages
+        f'<div class="tf-role">{escape(printable(passage.role))}</div>'
+        f'<div class="tf-chips">{"".join(map(_chip, passage.spelled()))}</div>'
+        for passage in sequence.passages
     )
-    caption = f"{escape(sequence.caption())}. Green tokens with a bar are trained."
-    return f'<div class="tf-view">{rows}</div><p class="tf-caption">{caption}</p>'
+    return f'<div class="tf-view">{rows}</div><p class="tf-caption">{escape(sequence.caption())}</p>'
 
 
 @lru_cache(maxsize=65536)
 def _chip(token: Token) -> str:
     classes = f"tf-chip{' tf-control' * token.is_control}{_CLASSES[token.mask]}"
     text = escape(visible_token(token.text))
-    return f'<span class="{classes}" title="mask {_DIGITS[token.mask]}">{text}<small>{token.id}</small></span>'
+    below = f"{token.id} ?" if token.mask is None else token.id
+    return f'<span class="{classes}" title="mask {_DIGITS[token.mask]}">{text}<small>{below}</small></span>'

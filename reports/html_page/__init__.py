@@ -11,7 +11,8 @@ from importlib.resources import files
 from typing import Any
 
 from titofuzz.reports.html_page.view import index_view, model_view
-from titofuzz.reports.overview import PARTIAL, VERDICTS, Overview
+from titofuzz.reports.matrix import MARKS
+from titofuzz.reports.overview import PARTIAL, Overview
 from titofuzz.reports.text import change_remark, printable
 
 _SCRIPTS = ("dom.js", "detail.js", "matrix.js", "main.js")
@@ -28,7 +29,7 @@ def html_page(overview: Overview) -> str:
     return environment.from_string((here / "page.jinja").read_text("utf-8")).render(
         overview=overview,
         partial=PARTIAL,
-        verdicts=VERDICTS,
+        verdicts=MARKS,
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

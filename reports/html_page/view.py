@@ -6,7 +6,8 @@ from typing import Any
 
 from titofuzz.data.finding import Finding, Strip
 from titofuzz.data.report import ModelRecord, Result
-from titofuzz.reports.overview import VERDICTS, Overview, level_of, urgency
+from titofuzz.reports.matrix import MARKS
+from titofuzz.reports.overview import Overview, level_of, urgency
 from titofuzz.reports.text import (
     blame_remark,
     branch_remark,
@@ -40,12 +41,12 @@ def index_view(overview: Overview) -> View:
         models.append(
             {
                 "name": printable(name),
-                "cells": [overview.verdict(row[it]) if it in row else "" for it in columns],
+                "cells": [overview.state(row[it]) if it in row else "" for it in columns],
                 "findings": findings,
                 "coverage": record.coverage.share if record and record.coverage else None,
             }
         )
-    return {"properties": list(map(printable, columns)), "verdicts": VERDICTS, "topics": list(topics), "models": models}
+    return {"properties": list(map(printable, columns)), "verdicts": MARKS, "topics": list(topics), "models": models}
 
 
 def model_view(overview: Overview, model: str) -> View:

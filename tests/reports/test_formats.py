@@ -76,7 +76,14 @@ def test_everything_in_the_report_is_written(report, write):
 def test_markdown_has_a_verdict_and_a_matrix(report):
     html = render_markdown(markdown_summary(Overview(report)))
     assert "failed: 1 regression, 1 error, 1 warning, 1 note, 1 known, 1 fixed, 2 cells unchecked" in html
-    assert re.findall(r"<td[^>]*>(.*?)</td>", html)[:6] == ["faulty", "🔴", "🟡", "accepted", "✓", "⚪"]
+    assert re.findall(r"<td[^>]*>(.*?)</td>", html.partition("Matrix")[2])[:6] == [
+        "faulty",
+        "🔴",
+        "🟡",
+        "accepted",
+        "✓",
+        "⚪",
+    ]
 
 
 def test_markdown_fits_a_job_summary_and_keeps_the_worst(report, finding):

@@ -21,7 +21,9 @@ def check_outputs(arguments: Namespace, inputs: Iterable[Path | None]) -> None:
 def open_terminal(arguments: Namespace, inputs: Iterable[Path | None]) -> Terminal:
     check_outputs(arguments, inputs)
     show = min(arguments.show or "warning", arguments.fail_on, key=SEVERITIES.index)
-    return Terminal(make_console(), show=show, report_path=arguments.json and str(arguments.json))
+    # Whoever asks for a level, or fails on warnings, gets those findings in full.
+    brief = arguments.show is None and arguments.fail_on == "error"
+    return Terminal(make_console(), show=show, report_path=arguments.json and str(arguments.json), brief=brief)
 
 
 def conclude(

@@ -130,7 +130,10 @@ def _gaps(purpose: Purpose, results: Sequence[Result]) -> Iterator[str]:
     """Why the cells cannot show that the model is usable."""
     needed, ran = EVIDENCE[purpose], {result.property for result in results}
     if missing := [name for name in needed if name not in ran]:
-        yield f"the run left out {', '.join(missing)}"
+        is_narrow = 0 < len(ran) < len(missing)
+        yield (
+            f"the run checked only {', '.join(sorted(ran))}" if is_narrow else f"the run left out {', '.join(missing)}"
+        )
     for result in results:
         name = result.property
         if name == _PARITY:

@@ -1,4 +1,4 @@
-"""What follows the last test: the matrix, and the report files."""
+"""What follows the last test: the verdicts, the matrix, and the report files."""
 
 import io
 import json
@@ -41,7 +41,11 @@ class Summary:
 
     def show(self, reporter: Any) -> None:
         text = io.StringIO()
-        terminal = Terminal(Console(file=text, force_terminal=reporter.hasmarkup), show=self._options.fail_on)
+        width = self._session.config.get_terminal_writer().fullwidth if reporter.isatty else 120
+        console = Console(file=text, force_terminal=reporter.hasmarkup, width=width)
+        terminal = Terminal(console, show=self._options.fail_on)
+        if len(self.report.models) > 1:  # It comes again at the end, with its reasons, once the matrix has scrolled by.
+            terminal.verdicts(self.report, with_reasons=False)
         for result, finding in self.report.findings(self._options.fail_on):
             if finding.known:
                 terminal.headline("known", result.model, finding)

@@ -126,7 +126,7 @@ class _Derivation:
                 misses = sum(not _comes_back(probe, template) for probe in self._probes(notation))
                 if misses < fewest:
                     best, fewest = notation, misses
-                if not misses or notation.name.startswith("JSON") and misses < 2:
+                if not misses or (notation.name.startswith("JSON") and misses < 2):
                     break
         if best is None:
             raise NoParser("calls are written in a notation that titofuzz cannot put in a response_template")
