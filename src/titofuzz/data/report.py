@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, get_args
 
+from titofuzz.data.audited import Audited
 from titofuzz.data.finding import Finding, Severity, Use, at_least
 from titofuzz.data.spec import ModelSpec
 
@@ -202,6 +203,7 @@ class Report:
     examples: int | None = None
     time: float | None = None
     """How hard the run searched."""
+    audit: Audited | None = None
 
     def findings(self, level: Severity = "note") -> Iterator[tuple[Result, Finding]]:
         for result in self.results:
