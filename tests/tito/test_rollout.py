@@ -186,7 +186,7 @@ def test_a_function_that_hangs_costs_only_its_cell(search, monkeypatch):
         "tool-delta": "holds",
         "rollout": "unchecked",
     }
-    assert "did not finish in 0.1 s; it was stopped at test_rollout.py" in results["rollout"].reason
+    assert "did not finish in 0.5 s of waiting; it was stopped at test_rollout.py" in results["rollout"].reason
 
 
 @pytest.mark.parametrize(

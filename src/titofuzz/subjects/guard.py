@@ -1,9 +1,6 @@
 """Calls code that may raise, hang or change its arguments."""
 
 import marshal
-import signal
-import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +10,7 @@ from typing import Any, NamedTuple
 from titofuzz.data.messages import calls_of
 from titofuzz.data.rendering import Place
 from titofuzz.errors import TitofuzzError, first_line
+from titofuzz.limits import TimeIsUp, interrupted_after
 
 CALL_SECONDS = 8.0
 """Less than a worker may stay silent for, so that a function that hangs costs only its own cell."""
@@ -27,32 +25,15 @@ class Called(NamedTuple):
     """Where it raised. Shrinking keeps that the same, so that one error does not turn into another."""
 
 
-class _TimeIsUp(BaseException):
-    """Not an `Exception`, which the function might catch."""
-
-
 @contextmanager
 def time_limit(seconds: float, what: str) -> Iterator[None]:
     """Needs POSIX signals and the main thread. Elsewhere, the worker's own limit stops the whole model."""
-    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def interrupt(*_: object) -> None:
-        raise _TimeIsUp
-
-    handler, started = signal.signal(signal.SIGALRM, interrupt), time.monotonic()
-    outer, interval = signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)
     try:
-        yield
-    except _TimeIsUp as error:
-        file, line = _place(error)
-        raise TitofuzzError(f"{what} did not finish in {seconds:g} s; it was stopped at {file}:{line}") from None
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-        if outer:
-            signal.setitimer(signal.ITIMER_REAL, max(0.001, outer - (time.monotonic() - started)), interval)
+        with interrupted_after(seconds):
+            yield
+    except TimeIsUp as passed:
+        file, line = _place(passed)
+        raise TitofuzzError(f"{what} did not finish in {passed}; it was stopped at {file}:{line}") from None
 
 
 def call(name: str, function: Callable[..., Any], tokenizer: Any, data: dict[str, Any], **options: Any) -> Called:
