@@ -26,7 +26,11 @@ _IMPORT_SECONDS = 180.0
 _MAX_PICKLED_BYTES = 50_000
 _BROKEN = {"reencode": presets.reencode, "dummy-delta": presets.dummy_delta}
 _SOUND = {"titofuzz": ("titofuzz", bridge), "fork": ("titofuzz.subjects.presets", presets.fork)}
-_PARAMETERS = {"bridge": "tokenizer, messages, ids, new_messages, tools", "mask": "tokenizer, messages, tools"}
+_PARAMETERS = {
+    "bridge": "tokenizer, messages, ids, new_messages, tools",
+    "mask": "tokenizer, messages, tools",
+    "engine": "tokenizer, request",
+}
 
 
 @dataclass
@@ -89,14 +93,14 @@ def loop_of(model: Model) -> Subject:
 
 def mask_function_of(model: Model) -> Subject | None:
     if "mask function" not in model.memo:
-        model.memo["mask function"] = model.spec.mask and _own_function(model, model.spec.mask, "mask")
+        model.memo["mask function"] = model.spec.mask and own_function(model, model.spec.mask, "mask")
     return model.memo["mask function"] or None
 
 
 def choose_loop(model: Model, choice: str | Callable[..., Any] | None) -> Subject:
     choice = choice or "titofuzz"
     if callable(choice) or ":" in choice:
-        return _own_function(model, choice, "bridge")
+        return own_function(model, choice, "bridge")
     name, _, variant = choice.lower().replace("dummy_delta", "dummy-delta").partition("=")
     if name in _SOUND and not variant:
         module, function = _SOUND[name]
@@ -116,7 +120,7 @@ def choose_loop(model: Model, choice: str | Callable[..., Any] | None) -> Subjec
     return Subject(f"{name}={chosen}" if chosen else name, function, model, source, "library")
 
 
-def _own_function(model: Model, choice: str | Callable[..., Any], role: str) -> Subject:
+def own_function(model: Model, choice: str | Callable[..., Any], role: str) -> Subject:
     if isinstance(choice, str):
         module, _, path = choice.partition(":")
         name, function = choice, _imported(module, path, role)
