@@ -35,6 +35,12 @@ def parse_parser(given: str) -> ParserChoice:
     raise UsageError(f"no parser is named {given!r}; give {FORMS}")
 
 
+def check_parser(given: object) -> None:
+    """Refuses a mistyped name or an unreadable file before any model is loaded."""
+    if isinstance(given, str) and (choice := parse_parser(given)).kind == "file":
+        read_response_template(choice.value)
+
+
 def read_response_template(file: str) -> dict[str, Any]:
     """From a file that holds just that, or from a tokenizer_config.json."""
     path = Path(file).expanduser()
