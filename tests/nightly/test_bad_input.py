@@ -96,7 +96,7 @@ def test_endless_and_greedy_templates_are_stopped(cli, template_file):
     done = cli("check", endless, greedy, "builtin:reference", *QUICK.split(), "--jobs", 2, "--json", "r.json")
     assert done.returncode == 3 and not done.report["partial"]
     assert list(reasons(done.report).values()) == [
-        "the template was stopped after 12 s without finishing",
+        "the template was stopped after 12 s of processor time without finishing",
         "the template was stopped for using more than 1.3 GB of memory",
         None,
     ]
