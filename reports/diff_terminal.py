@@ -4,18 +4,13 @@ from collections import defaultdict
 
 from rich.text import Text
 
-from titofuzz.data.changes import Change, Changes, FindingChange, OutputChange
+from titofuzz.data.changes import OUTPUT_REMARKS, Change, Changes, FindingChange, OutputChange
 from titofuzz.data.finding import at_least
 from titofuzz.data.report import Report
 from titofuzz.reports.diagnostic import conversation_lines, diagnostic
 from titofuzz.reports.terminal import Terminal
 from titofuzz.reports.text import plural
 
-_OUTCOMES = {
-    "text": "renders as other text",
-    "ids": "gives other ids for the same text",
-    "mask": "trains on other text",
-}
 _MAX_MODELS = 5
 
 
@@ -44,16 +39,16 @@ def print_model_diff(terminal: Terminal, report: Report) -> None:
 
 def print_changes(terminal: Terminal, changes: Changes) -> int:
     """Returns how many differences it listed. Findings below `terminal.show` are only counted."""
-    groups = {"new": changes.new, "changed": changes.changed, "fixed": changes.fixed, "unverified": changes.unverified}
+    groups = {"new": changes.new, "fixed": changes.fixed, "changed": changes.changed, "unverified": changes.unverified}
     shown = {name: [it for it in group if _is_shown(terminal, it)] for name, group in groups.items()}
     _section(terminal, "New findings", shown["new"])
     for it in shown["new"]:
         terminal.finding(it.model, it.finding, replay=False)
-    titles = {"changed": "Changed findings", "fixed": "Fixed findings", "unverified": "Findings no longer checked"}
+    titles = {"changed": "Changed findings", "fixed": "Fixed findings", "unverified": "Gone, but not shown to be fixed"}
     for name, title in titles.items():
         _section(terminal, title, shown[name])
         for it in shown[name]:
-            what = "; ".join(map(_change, it.changes)) or it.finding.summary
+            what = "; ".join(map(_change, it.changes)) or it.finding.summary + f" ({it.doubt})" * bool(it.doubt)
             terminal.line(f"  {it.model}, {it.finding.id}: {what}", "green" if name == "fixed" else "")
         terminal.console.line(bool(shown[name]))
     _outputs(terminal, changes.outputs)
@@ -64,7 +59,7 @@ def print_changes(terminal: Terminal, changes: Changes) -> int:
         terminal.console.line(bool(group))
     for gap in changes.incomplete:
         terminal.line(f"incomplete: {gap}", "magenta")
-    counts = [f"{len(shown[name]):,} {name}" for name in ("new", "fixed", "changed")]
+    counts = [f"{len(shown[name]):,} {name}" for name in groups if shown[name] or name != "unverified"]
     total = sum(map(len, shown.values()))
     folded = sum(map(len, groups.values())) - total
     rest = f" ({folded:,} milder; --show note lists them)" if folded else ""
@@ -98,8 +93,7 @@ def _outputs(terminal: Terminal, outputs: list[OutputChange]) -> None:
         terminal.line(f"  {name}", "bold")
         models: dict[str, list[str]] = defaultdict(list)
         for it in group:
-            before, after = ("rendered" if ":" in value else value for value in (it.old, it.new))
-            models[_OUTCOMES.get(it.change, f"{before} → {after}")].append(it.model)
+            models[OUTPUT_REMARKS.get(it.change) or it.outcomes(" → ")].append(it.model)
         for what, names in models.items():
             more = f" and {len(names) - _MAX_MODELS:,} more" if len(names) > _MAX_MODELS else ""
             terminal.line(f"    {', '.join(names[:_MAX_MODELS])}{more}: {what}", "yellow")

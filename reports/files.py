@@ -1,9 +1,12 @@
 """Writing output files."""
 
 import os
+import secrets
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -11,6 +14,7 @@ from titofuzz.errors import UsageError
 
 STATE_FOLDER = Path(".titofuzz")
 LAST_RUN = STATE_FOLDER / "last-run.json"
+_LOCK_SECONDS = 120
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -20,25 +24,62 @@ def write_atomically(path: Path, text: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Whatever goes wrong, the file is either the old one or the whole new one."""
-    # A device such as /dev/stdout cannot be replaced, and a link should go on pointing where it did.
-    in_place = path.exists() and not path.is_file()
-    target = path if in_place else _real(path)
-    draft = target if in_place else target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    """Whatever goes wrong, the file is either the old one or the whole new one. It keeps its mode and group."""
     try:
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
+        # A device such as /dev/stdout cannot be replaced, and neither may a log that it leads to.
+        with path.open("ab") if is_appended_to(path) else _drafting(_real(path)) as file:
             yield file
-            file.flush()
-            if not in_place:
-                os.fsync(file.fileno())
-        if not in_place:
-            draft.replace(target)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def is_appended_to(path: Path) -> bool:
+    """A stream, or the job summary of GitHub Actions, which may hold others' text already."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    is_descriptor = str(path) in ("/dev/stdout", "/dev/stderr") or path.is_relative_to("/dev/fd")
+    is_summary = bool(summary and _real(Path(summary)) == _real(path))
+    return is_descriptor or is_summary or (path.exists() and not path.is_file())
+
+
+@contextmanager
+def _drafting(target: Path) -> Iterator[IO[bytes]]:
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    old = target.stat() if target.exists() else None
+    try:
+        # The draft of a private file is private from its first byte on.
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if old else 0o666)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if old:
+            _copy_access(old, draft)
+        draft.replace(target)
     finally:
-        if not in_place and draft.exists():
-            draft.unlink()
+        draft.unlink(missing_ok=True)
+
+
+def _copy_access(old: os.stat_result, draft: Path) -> None:
+    if hasattr(os, "chown"):
+        for owner in (-1, old.st_uid):  # Only root can give a file away, but others may be able to set its group.
+            with suppress(OSError):
+                os.chown(draft, owner, old.st_gid)
+    with suppress(OSError):  # Some file systems have no modes.
+        draft.chmod(stat.S_IMODE(old.st_mode))
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps other titofuzz processes waiting while this one reads the file and writes it back."""
+    from filelock import FileLock, Timeout
+
+    folder = _real(path).parent / STATE_FOLDER
+    prepare_state_folder(folder)
+    try:
+        with FileLock(folder / f"{_real(path).name}.lock", timeout=_LOCK_SECONDS):
+            yield
+    except Timeout:
+        raise UsageError(f"cannot write {path}: another process has held its lock for {_LOCK_SECONDS} s") from None
 
 
 def check_writable(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
@@ -63,7 +104,7 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def prepare_state_folder() -> None:
+def prepare_state_folder(folder: Path = STATE_FOLDER) -> None:
     """It keeps itself out of version control, as pytest's cache does."""
-    if not (STATE_FOLDER / ".gitignore").exists():
-        write_atomically(STATE_FOLDER / ".gitignore", "*\n")
+    if not (folder / ".gitignore").exists():
+        write_atomically(folder / ".gitignore", "*\n")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,12 +13,12 @@ from titofuzz.data.answer import answered
 from titofuzz.data.report import FORMAT, Report
 from titofuzz.errors import UsageError
 from titofuzz.reports.files import LAST_RUN, prepare_state_folder, write_atomically
-
-T = TypeVar("T")
+from titofuzz.reports.own_code import as_typed
+from titofuzz.reports.portable import portable
 
 
 def write_report(report: Report, path: Path) -> None:
-    write_atomically(path, to_text(report) + "\n")
+    write_atomically(path, to_text(portable(report)) + "\n")
 
 
 def to_text(report: Report) -> str:
@@ -57,11 +57,11 @@ def jsonable(value: Any) -> Any:
     """A `default` for `json.dumps`."""
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in fields(value)}
-    return f"{value.__module__}:{getattr(value, '__qualname__', repr(value))}" if callable(value) else str(value)
+    return as_typed(value) if callable(value) else str(value)
 
 
 @cache
-def adapter(shape: type) -> TypeAdapter[Any]:
+def adapter(shape: Any) -> TypeAdapter[Any]:
     """Building one costs more than reading a small report."""
     return TypeAdapter(shape)
 

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import TypeVar
+from pathlib import PurePath
 
 from titofuzz.data.answer import answered
 from titofuzz.data.report import Report
 from titofuzz.errors import UsageError
-
-T = TypeVar("T")
+from titofuzz.reports.baseline_comparison import LEFT_THE_ZOO
 
 
 def shard_of[T](items: Sequence[T], shard: tuple[int, int] | None) -> Sequence[T]:
@@ -30,7 +29,11 @@ def merge(reports: Sequence[tuple[str, Report]]) -> Report:
     for name, count in Counter(record.spec.name for record in models).items():
         if count > 1:
             raise UsageError(f"{name} is in {count} of the reports; `titofuzz diff` compares two runs")
-    return joined([replace(parts[0], models=models), *(replace(part, models=[]) for part in parts[1:])])
+    whole = joined([replace(parts[0], models=models), *(replace(part, models=[]) for part in parts[1:])])
+    # A run on one folder misses the baseline's other models, which another of these reports may have.
+    checked = {record.spec.name for record in models if not record.error}
+    changes = [it for it in whole.baseline_changes if not (it.description == LEFT_THE_ZOO and it.model in checked)]
+    return replace(whole, baseline_changes=changes)
 
 
 def joined(parts: Sequence[Report]) -> Report:
@@ -48,6 +51,8 @@ def joined(parts: Sequence[Report]) -> Report:
         shard=None,
         plan=None,
         partial=any(part.partial for part in parts),
+        examples=min((part.examples for part in parts), key=lambda it: it or 0),
+        time=min((part.time for part in parts), key=lambda it: it or 0),
     )
     return answered(whole)
 
@@ -61,14 +66,18 @@ def _check_agreement(reports: Sequence[tuple[str, Report]]) -> None:
             # Two runners of one CI matrix can differ in Python's patch release.
             **{f"version of {name}": it for name, it in report.versions.items() if name != "python"},
             "zoo, options or baseline": report.plan,
+            "baseline": report.baseline and PurePath(report.baseline).name,
         }
 
     first, expected = reports[0][0], facts(reports[0][1])
     for name, report in reports:
         if report.rows is not None:
             raise UsageError(f"{name} is the report of an audit; only those of `titofuzz check` can be merged")
-        for fact, value in facts(report).items():
-            if value != (other := expected.get(fact)):
+        if absent := {it.spec.name for it in report.models} - {it.model for it in report.results}:
+            raise UsageError(f"{name} has no results for {min(absent)}, which would pass unchecked")
+        found = facts(report)
+        for fact in expected | found:
+            if (value := found.get(fact)) != (other := expected.get(fact)):
                 raise UsageError(f"{first} and {name} are of different runs: their {fact} is {other} and {value}")
 
 

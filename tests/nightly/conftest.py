@@ -45,6 +45,7 @@ def inline(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("titofuzz.engine.run.Pool", InlinePool)
+    monkeypatch.setattr("titofuzz.cli.replay.Pool", InlinePool)
     monkeypatch.setattr("titofuzz.engine.run.draw_sketches", _draw)
     monkeypatch.setattr("titofuzz.engine.job.freeze_clock", lambda: None)
     monkeypatch.setattr("signal.signal", lambda *_: None)

@@ -11,9 +11,8 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Blame, Finding
 from titofuzz.data.report import ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec
-from titofuzz.reports.baseline import read_baseline
+from titofuzz.reports.baseline import accept, prune, read_baseline
 from titofuzz.reports.baseline_comparison import Comparison
-from titofuzz.reports.baseline_update import accept, prune
 
 CHECK = "check zoo -p tool-prefix stop-token --examples 10"
 AGAIN = f"{CHECK} --baseline titofuzz-baseline.json"

@@ -5,8 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from titofuzz.cli.naming import files_of, one_model
-from titofuzz.cli.options.diffing import ASPECTS
 from titofuzz.cli.verdict import check_outputs
+from titofuzz.data.changes import ASPECTS
 from titofuzz.data.report import Exit
 from titofuzz.data.spec import Settings
 from titofuzz.errors import UsageError

@@ -1,25 +1,38 @@
-"""titofuzz replay"""
+"""titofuzz replay
 
+A report is data. It says which models to load, but code is run only if the command line or the user's zoo names it.
+"""
+
+import os
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 
 from titofuzz.cli.naming import with_template
-from titofuzz.data.case import Case
+from titofuzz.data.baseline import KnownFinding, Retest, known_finding
 from titofuzz.data.finding import SEVERITIES, Finding
-from titofuzz.data.report import Exit, Report, Result
-from titofuzz.data.spec import Settings
-from titofuzz.engine.run import Run
+from titofuzz.data.report import Exit, ModelRecord, Report, Result
+from titofuzz.data.spec import ModelSpec, Settings
+from titofuzz.engine.job import ReplayModel
+from titofuzz.engine.pool import Pool, default_jobs
+from titofuzz.engine.run import library_versions, properties_for
 from titofuzz.errors import UsageError
+from titofuzz.models.zoo import ZOO_FILE, Zoo, read_zoo
 from titofuzz.plugins import import_plugins, make_importable
-from titofuzz.properties import select_properties
+from titofuzz.properties import Property, select_properties
 from titofuzz.reports.json_report import read_named_or_last
+from titofuzz.reports.matrix import rows_of
+from titofuzz.reports.own_code import SUBJECTS, is_own_code, subjects_of
 from titofuzz.reports.terminal import Terminal, make_console
 from titofuzz.reports.text import plural
 
 
 def run(arguments: Namespace) -> Exit:
+    arguments = Namespace(**dict.fromkeys([*SUBJECTS, "zoo"]) | {"plugin": [], "import_from": []} | vars(arguments))
     report = read_named_or_last(arguments.report)
     chosen = _choose(report, arguments.model, arguments.id)
     if arguments.script:
@@ -27,29 +40,29 @@ def run(arguments: Namespace) -> Exit:
             raise UsageError(f"--script needs one finding, and {len(chosen)} match; narrow it with --model and --id")
         print(chosen[0][1].script, end="")
         return Exit.CLEAN
-    again = _check_again(report, chosen, arguments.template)
-    cells = {(result.model, result.property): result for result in again.results}
-    errors = {record.spec.name: record.error for record in again.models}
     terminal = Terminal(make_console())
+    if not chosen:
+        terminal.line("The report has no warning or error to replay.")
+        gaps = [it for it in report.unchecked() if arguments.model in (None, it.model)]
+        if gaps:
+            terminal.line(f"It leaves {plural(len(gaps), 'cell')} unchecked.", "magenta")
+        return Exit.UNCHECKED if gaps else Exit.CLEAN
+    retests = dict(_Replay(report, arguments).retests(chosen))
     remaining, unchecked, fixed = 0, [], []
     for result, finding in sorted(chosen, key=lambda pair: SEVERITIES.index(pair[1].severity)):
-        cell = cells[result.model, result.property]
-        same = next((it for it in cell.findings if it.id == finding.id), None)
-        same = same or next((it for it in cell.findings if it.kind == finding.kind), None)
-        if same:
-            terminal.finding(result.model, same, replay=False)
+        retest, name = retests[result.model, finding.id], f"{result.model}, {finding.id}"
+        if shown := retest.standing or (retest.heir and retest.heir.finding) or retest.instead:
+            if not retest.standing:
+                terminal.line(f"not fixed {name}: its case now shows this", "yellow")
+            terminal.finding(result.model, shown, replay=False)
             remaining += 1
-        elif errors[result.model] or (cell.status == "unchecked" and cell.cases):
-            unchecked.append(f"unchecked {result.model}, {finding.id}: {cell.reason}")
+        elif retest.doubt:
+            unchecked.append(f"unchecked {name}: {retest.doubt}")
         else:
-            reason = cell.reason if cell.status == "not-applicable" else "its case no longer applies"
-            fixed.append(f"fixed {result.model}, {finding.id}" + f" ({reason})" * (not cell.cases))
+            fixed.append(f"fixed {name}")
     for lines, style in ((fixed, "green"), (unchecked, "magenta")):
         for line in lines:
             terminal.line(line, style)
-    if not chosen:
-        terminal.line("The report has no warning or error to replay.")
-        return Exit.CLEAN
     tally = f"{len(fixed):,} fixed, {remaining:,} still there" + f", {len(unchecked):,} unchecked" * bool(unchecked)
     terminal.line(f"{plural(len(chosen), 'finding')} replayed: {tally}", "bold")
     if fixed:
@@ -75,16 +88,93 @@ def _nearest(name: str, names: list[str]) -> str:
     return "".join(f"; the nearest is {it!r}" for it in get_close_matches(name, names, n=1, cutoff=0))
 
 
-def _check_again(report: Report, chosen: list[tuple[Result, Finding]], template: str | None) -> Report:
-    stored: dict[str, list[Case]] = defaultdict(list)
-    for result, finding in chosen:
-        stored[result.model] += filter(None, (finding.case, finding.twin))
-    specs = [with_template(it.spec, template) for it in report.models if it.spec.name in stored]
-    if len(specs) < len(stored):
-        raise UsageError("the report does not say where its models came from")
-    make_importable(*map(Path, report.import_paths))
-    properties = {result.property for result, _ in chosen}
-    if not properties <= {it.name for it in select_properties()}:
-        import_plugins(report.plugins)
-    settings = Settings(tuple(properties), tuple(report.uses or Settings.uses))
-    return Run(specs, settings, stored, search=False).finish()
+class _Replay:
+    def __init__(self, report: Report, arguments: Namespace) -> None:
+        self.report, self.arguments = report, arguments
+        self.rows = rows_of(report)
+        self.records = {record.spec.name: record for record in report.models}
+
+    @cached_property
+    def zoo(self) -> Zoo | None:
+        """Read only when it is needed, since ./zoo.toml may have nothing to do with this report."""
+        path = self.arguments.zoo or Path(ZOO_FILE)
+        zoo = read_zoo(path) if self.arguments.zoo or path.exists() else None
+        if zoo:
+            make_importable(zoo.path.parent)
+        return zoo
+
+    def retests(self, chosen: list[tuple[Result, Finding]]) -> Iterator[tuple[tuple[str, str], Retest]]:
+        """By model and id."""
+        properties = self._properties({result.property for result, _ in chosen})
+        entries: dict[str, list[KnownFinding]] = defaultdict(list)
+        for result, finding in chosen:
+            if result.model not in self.records:
+                raise UsageError("the report does not say where its models came from")
+            spec = self.records[result.model].spec
+            if doubt := self._unnamed_code(spec, result.property, properties):
+                yield (result.model, finding.id), Retest(doubt=doubt)
+            else:
+                entries[result.model].append(known_finding(finding, result.property, spec.kwargs))
+        tasks = [self._task(self.records[model], it, properties) for model, it in entries.items()]
+        if not tasks:
+            return
+        with Pool(min(default_jobs(), len(tasks))) as pool:
+            for number, kind, payload in pool.run(tasks):
+                task = tasks[number]
+                outcomes = payload if kind == "done" else [Retest(doubt=str(payload))] * len(task.chosen)
+                yield from zip([(task.spec.name, it.id) for it in task.chosen], outcomes, strict=True)
+
+    def _properties(self, wanted: set[str]) -> list[Property]:
+        make_importable(*self.arguments.import_from, Path.cwd())
+        import_plugins(self.arguments.plugin)
+        if not wanted <= {it.name for it in select_properties()} and self.zoo:
+            import_plugins(self.zoo.plugins)
+        return select_properties()
+
+    def _unnamed_code(self, spec: ModelSpec, property: str, properties: list[Property]) -> str | None:
+        if all(it.name != property for it in properties):
+            options = " or ".join(f"--plugin {it}" for it in self.report.plugins)
+            advice = f"if you trust the module that registers it, pass {options}"
+            return f"there is no property {property} here" + f"; {advice}" * bool(options)
+        for key, choice in subjects_of(spec).items():
+            if SUBJECTS[key] == property and not self._subject(spec, key):
+                return f"a report cannot choose the code to run; if you trust it, pass --{key} {choice}"
+        return None
+
+    def _subject(self, spec: ModelSpec, key: str) -> object:
+        """What the user named, or else the report's choice if it is built in or stands in the user's zoo."""
+        choice = subjects_of(spec).get(key, "")
+        if getattr(self.arguments, key) or not is_own_code(choice):
+            return getattr(self.arguments, key) or choice or None
+        entries = self.zoo.models if self.zoo else []
+        return next((getattr(it, key) for it in entries if subjects_of(it).get(key) == choice), None)
+
+    def _task(self, record: ModelRecord, chosen: list[KnownFinding], properties: list[Property]) -> ReplayModel:
+        spec, needed = record.spec, {it.property for it in chosen}
+        subjects = {key: self._subject(spec, key) if it in needed else None for key, it in SUBJECTS.items()}
+        spec = replace(self._located(spec), **{key: it for key, it in subjects.items() if hasattr(spec, key)})  # type: ignore[arg-type]
+        cells = self.rows[spec.name].values()
+        return ReplayModel(
+            with_template(spec, self.arguments.template),
+            properties_for(spec, properties),
+            Settings(uses=tuple(self.report.uses or Settings.uses)),
+            chosen,
+            [known_finding(it, cell.property, spec.kwargs) for cell in cells for it in cell.findings],
+            not record.templates or self.report.versions.get("titofuzz") != library_versions()["titofuzz"],
+        )
+
+    def _located(self, spec: ModelSpec) -> ModelSpec:
+        """A report's paths start from the folder of its run: this one, or else most likely one above the report."""
+        folders = [Path.cwd(), *(self.arguments.report.absolute().parents if self.arguments.report else ())]
+
+        def found(key: str) -> str | None:
+            path: str | None = getattr(spec, key)
+            if not path or not (path.startswith((".", "~")) or os.path.isabs(path)):
+                return path
+            places = (folder / os.path.expanduser(path) for folder in folders)
+            if place := next(filter(Path.exists, places), None):
+                return os.path.abspath(place)
+            namesakes = [it for it in self.zoo.models if it.name == spec.name] if self.zoo else []
+            return (getattr(namesakes[0], key) if namesakes else None) or path
+
+        return replace(spec, source=found("source") or spec.source, template=found("template"))

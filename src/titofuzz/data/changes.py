@@ -7,8 +7,16 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding
 
 CHANGES_FORMAT = 1
+ASPECTS = ("ids", "masks", "refusals")
+"""In which two models can differ."""
 
 type OutputKind = Literal["text", "ids", "mask", "outcome"]
+
+OUTPUT_REMARKS: dict[OutputKind, str] = {
+    "text": "renders as other text",
+    "ids": "gives other ids for the same text",
+    "mask": "trains on other text",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,8 @@ class FindingChange:
     finding: Finding
     """As the later of the reports that have it gives it."""
     changes: list[Change]
+    doubt: str | None = None
+    """Why it is not called fixed."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,10 @@ class OutputChange:
     case: Case | None
     """None if this release does not know the conversation."""
 
+    def outcomes(self, joiner: str) -> str:
+        """Such as "rendered" and "crashed"."""
+        return joiner.join("rendered" if ":" in it else it for it in (self.old, self.new))
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -52,7 +66,7 @@ class Changes:
     fixed: list[FindingChange]
     changed: list[FindingChange]
     unverified: list[FindingChange]
-    """Old findings in cells that the new run did not check, so nothing says that they are fixed."""
+    """Old findings that the new run lacks, without evidence that they are fixed."""
     cells: list[Change]
     """Models and cells that came or went, or that started or stopped being checked."""
     outputs: list[OutputChange]

@@ -4,9 +4,11 @@ Reports from different releases are compared by these names, so a conversation m
 That is why they are spelled out here, and owe nothing to the generators or to a template's dialect.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from titofuzz.data.case import Case, Message
+from titofuzz.data.changes import OutputChange, OutputKind
 
 
 def _say(role: str, content: Any, **fields: Any) -> Message:
@@ -31,6 +33,11 @@ _TOOLS = [{"type": "function", "function": {"name": "f", "description": "d", "pa
 _ARGUMENTS = {"object": {"x": "b"}, "string": '{"x": "b"}'}
 _BESIDE_CALL: dict[str, Message] = {"empty": {"content": ""}, "null": {"content": None}, "missing": {}}
 _VALUES = {"y": [1, 2.5, True, None], "x": {"z": "<é'\"&>\n"}}
+_PROSE = (
+    "Hello! The quick brown fox doesn't jump over 1,024 lazy dogs; WE'LL see at https://example.org/a_b?c=3.\n\n"
+    "Grüße aus Köln, où il pleut. Привет, мир! こんにちは、世界。 नमस्ते สวัสดี ＡＢＣ ½ 🙂"
+)
+_CODE = 'def main(args):\n    if args.n >= 10:\n\t\treturn {"ok": True, "ids": [0, -1, 2.5e9]}  # <b>done</b>'
 
 FIXED_CASES: dict[str, Case] = {
     "prompt": Case([_USER]),
@@ -65,7 +72,32 @@ FIXED_CASES: dict[str, Case] = {
         ],
         _TOOLS,
     ),
+    "prose": Case([_say("user", _PROSE), _say("assistant", _CODE)]),
 }
 MASK = "mask"
-"""The name of one more fingerprint: what `{% generation %}` tags train on in this conversation."""
-MASK_CASE = Case([_USER, _REPLY, _say("user", "c"), _say("assistant", "d")])
+MASK_CASES = {
+    MASK: Case([_USER, _REPLY, _say("user", "c"), _say("assistant", "d")]),
+    "mask/tools": Case([_USER, _REPLY | {"tool_calls": [_call({"x": "b"})]}, _result("c"), _REPLY], _TOOLS),
+    "mask/spaces": Case([_USER, _say("assistant", " 中 b ", reasoning_content="r")]),
+}
+"""For these, the fingerprint is of what `{% generation %}` tags train on."""
+
+
+def changed_outputs(model: str, old: Mapping[str, str], new: Mapping[str, str]) -> list[OutputChange]:
+    """A fingerprint is `TEXT:IDS`, or a word for how the render failed."""
+    changes = []
+    for name in {**old, **new}:
+        # A template without generation tags has no mask. Any other gap is a conversation that one release lacks.
+        absent = "no tags" if name == MASK and old and new else None
+        before, after = old.get(name, absent), new.get(name, absent)
+        if before is None or after is None:
+            continue
+        (old_text, _, old_ids), (new_text, _, new_ids) = before.partition(":"), after.partition(":")
+        case = MASK_CASES.get(name) or FIXED_CASES.get(name)
+        if not (old_ids and new_ids):
+            if before != after:
+                changes.append(OutputChange(model, name, "outcome", before, after, case))
+        elif old_ids != new_ids:
+            change: OutputKind = "ids" if old_text == new_text else "mask" if name in MASK_CASES else "text"
+            changes.append(OutputChange(model, name, change, before, after, case))
+    return changes

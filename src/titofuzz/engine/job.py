@@ -9,13 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from titofuzz.data.baseline import KnownFinding, without_keywords
+from titofuzz.data.baseline import KnownFinding, KnownModel, Retest, Review, without_keywords
 from titofuzz.data.case import Case
 from titofuzz.data.report import ModelRecord, Result
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.corpus import read_corpus, write_corpus
-from titofuzz.engine.fingerprints import fingerprints_of
+from titofuzz.engine.fingerprints import fingerprints_of, vocabulary_of
+from titofuzz.engine.pinning import check_format
 from titofuzz.engine.pool import PATIENCE_SECONDS
+from titofuzz.engine.retest import Retester, cases_of
 from titofuzz.engine.search import Search
 from titofuzz.engine.sheet import sheet_of
 from titofuzz.engine.worker import Link
@@ -24,13 +26,17 @@ from titofuzz.models.library import freeze_clock
 from titofuzz.models.loading import load_model
 from titofuzz.models.model import Model
 from titofuzz.properties import Property
+from titofuzz.reports.own_code import SUBJECTS
 
 
 class Checked(NamedTuple):
     record: ModelRecord
     results: list[Result]
-    gone: Sequence[str] = ()
-    """The ids of the known findings that neither the search nor their own counterexample showed."""
+    review: Review | None = None
+
+    @property
+    def gone(self) -> Review | None:
+        return self.review
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,9 @@ class CheckModel:
     sketches: bytes | None
     """Pickled once for all models. None means: check the stored cases and search no further."""
     stored: Sequence[Case] = ()
-    known: Sequence[KnownFinding] = ()
+    known: KnownModel | None = None
+    after_upgrade: bool = False
+    """Another release of titofuzz named the known findings."""
 
     def __call__(self, link: Link) -> Checked:
         started, corpus = time.monotonic(), self.settings.corpus
@@ -53,28 +61,40 @@ class CheckModel:
                 search.check(case, thorough=True)
             return Checked(record_of(model), search.results())
         carried = read_corpus(corpus, self.spec.name) if corpus else []
-        known = [it for it in self.known if any(it.property == property.name for property in self.properties)]
-        stored += (case for entry in known for case in _cases_of(entry, model))
-        results = search.run(pickle.loads(self.sketches), stored, carried)
+        known = self.known if isinstance(self.known, KnownModel) else KnownModel(findings=list(self.known or ()))
+        entries = [it for it in known.findings if any(it.property == property.name for property in self.properties)]
+        stored += (case for entry in entries for case in cases_of(entry, model))
+        sketches = pickle.loads(self.sketches)
+        results = search.run(sketches, stored, carried)
         if corpus:
             with suppress(UsageError):  # A disk that has filled up may cost the cache, but not the verdicts.
                 write_corpus(corpus, self.spec.name, search.corpus)
         record = record_of(model, time.monotonic() - started)
-        found = {finding.id for result in results for finding in result.findings}
-        gone = [it.id for it in known if it.id not in found and not self._still_fails(it, model, link)]
-        return Checked(record, results, gone)
+        found = {finding.id: finding for result in results for finding in result.findings}
+        retester = Retester(model, self.properties, self.settings, known.findings, link.pulse)
+        retests = {
+            it.id: Retest(standing=found[it.id]) if it.id in found else retester.retest(it, self.after_upgrade)
+            for it in entries
+            if not it.fixed
+        }
+        keywords, pin = known.options.get("kwargs") or {}, known.pin
+        check = check_format(model, record, pin, keywords, self.settings, sketches, link.pulse) if pin else None
+        return Checked(record, results, Review(retests, check))
 
-    def _still_fails(self, entry: KnownFinding, model: Model, link: Link) -> bool:
-        """On its own, because the search reports one finding per cause and may have chosen another for this one."""
-        properties = [it for it in self.properties if it.name == entry.property]
-        search = Search(model, properties, self.settings, pulse=link.pulse)
-        for case in _cases_of(entry, model):
-            search.check(case, thorough=True)
-        return any(finding.kind == entry.kind for finding in search.results()[0].findings)
 
+@dataclass(frozen=True)
+class ReplayModel:
+    spec: ModelSpec
+    properties: Sequence[Property]
+    settings: Settings
+    chosen: Sequence[KnownFinding]
+    listed: Sequence[KnownFinding]
+    """All the model's findings in the report."""
+    after_upgrade: bool
 
-def _cases_of(entry: KnownFinding, model: Model) -> list[Case]:
-    return [without_keywords(case, model.kwargs) for case in (entry.case, entry.twin) if case]
+    def __call__(self, link: Link) -> list[Retest]:
+        retester = Retester(load_guarded(self.spec, link), self.properties, self.settings, self.listed, link.pulse)
+        return [retester.retest(entry, self.after_upgrade) for entry in self.chosen]
 
 
 def load_guarded(spec: ModelSpec, link: Link) -> Model:
@@ -100,7 +120,7 @@ def record_of(model: Model, seconds: float = 0.0) -> ModelRecord:
         else []
     )
     # A function that was shipped to the worker has no name by which it could be pickled back.
-    functions = {key: None for key in ("bridge", "mask") if callable(getattr(model.spec, key))}
+    functions = {key: None for key in SUBJECTS if callable(getattr(model.spec, key, None))}
     return ModelRecord(
         replace(model.spec, **functions),  # type: ignore[arg-type]
         revision=model.origin.revision,
@@ -114,6 +134,8 @@ def record_of(model: Model, seconds: float = 0.0) -> ModelRecord:
         fingerprints=fingerprints_of(model),
         seconds=round(seconds, 2),
         sheet=sheet_of(model),
+        templates={name: template.source for name, template in model.templates.items()},
+        vocabulary=vocabulary_of(model),
     )
 
 

@@ -1,9 +1,8 @@
 """diff."""
 
 from titofuzz.cli.options.common import MODEL, AddCommand, named, output_options, search_options
+from titofuzz.data.changes import ASPECTS
 from titofuzz.data.finding import SEVERITIES
-
-ASPECTS = ("ids", "masks", "refusals")
 
 
 def add_commands(command: AddCommand) -> None:

@@ -28,7 +28,7 @@ _SUMMARIES = {
 }
 _APPLY = """def apply(tokenizer, **options):
     return tokenizer.apply_chat_template(
-        messages, tools=tools, add_generation_prompt={prompt}, return_dict=True, **kwargs, **options
+        messages, tools=tools, add_generation_prompt={prompt}, return_dict=True, **{keywords}, **options
     )
 
 """
@@ -56,8 +56,12 @@ def describe_difference(pair: Pair, differences: list[Difference], traits: froze
     """The first difference leads. The others have the same smallest conversation, so they get a line each."""
     first = differences[0]
     rendered, aspect, tier = first.new.rendered, first.cause.aspect, tier_of(traits)
-    case = replace(rendered.case, kwargs=pair.old.kwargs | pair.new.kwargs | rendered.case.kwargs)
-    assertion = _APPLY.format(prompt=rendered.prompt) + _ASSERTIONS[aspect]
+    own = [side.spec.kwargs for side in (pair.old, pair.new)]
+    apart = {key for ours, theirs in (own, own[::-1]) for key in ours if key not in theirs or ours[key] != theirs[key]}
+    shared = {key: it for key, it in (pair.old.kwargs | pair.new.kwargs).items() if key not in apart}
+    case = replace(rendered.case, kwargs=shared | rendered.case.kwargs)
+    keywords = f"({own[0]!r} if tokenizer is old else {own[1]!r}) | kwargs" if apart else "kwargs"
+    assertion = _APPLY.format(prompt=rendered.prompt, keywords=keywords) + _ASSERTIONS[aspect]
     details = [*filter(None, [_detail(first)]), *(_also(it) for it in differences[1:])]
     return Finding(
         id="/".join(filter(None, (aspect, first.kind, "+".join(sorted(traits - {UNSUPPORTED}))))),

@@ -40,6 +40,15 @@ def load_pair(old: ModelSpec, new: ModelSpec, host: ModelSpec | None, load: Call
     return Pair(first, second, script, shared)
 
 
+def pair_with_earlier(model: Model, sources: dict[str, str], keywords: dict[str, Any]) -> Pair:
+    """The model, and as the old side its tokenizer with the templates and keywords that it had before."""
+    tokenizer = copy.copy(model.tokenizer)
+    tokenizer.chat_template = sources["default"] if sources.keys() == {"default"} else sources
+    earlier = Model(tokenizer, replace(model.spec, kwargs=keywords), model.origin)
+    sides = f"old, new = copy.copy(tokenizer), tokenizer\nold.chat_template = {tokenizer.chat_template!r}\n"
+    return Pair(earlier, model, f"import copy\n\n{model.origin.script}{sides}", True)
+
+
 def _rehoused(bare: Model, tokenizer: Any, origin: Origin) -> Model:
     tokenizer = copy.copy(tokenizer)
     tokenizer.chat_template = bare.tokenizer.chat_template

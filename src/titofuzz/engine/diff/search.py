@@ -53,8 +53,11 @@ class DiffSearch:
         self._compared: dict[str, set[int]] = {aspect: set() for aspect in aspects}
         self._overflowed: set[str] = set()
 
-    def run(self, sketches: Sequence[Sketch], name: str) -> list[Result]:
-        """Each side has its own dialect, markers and branches, so each leads the search once."""
+    def run(self, sketches: Sequence[Sketch], name: str, until_different: bool = False) -> list[Result]:
+        """Each side has its own dialect, markers and branches, so each leads the search once.
+
+        With `until_different`, one side's search is enough if it finds anything.
+        """
         agreement = Property("diff", "custom", self._check, USES, None, (), any_feature=True)
         settings = replace(self.settings, time=self.settings.time and self.settings.time / 2)
         failure = None
@@ -65,6 +68,8 @@ class DiffSearch:
                 failure = str(error)
                 break
             failure = failure or (cell.reason if cell.status == "unchecked" else None)
+            if until_different and any(self._examples.values()):
+                break
         return [self._result(name, aspect, failure) for aspect in self.aspects]
 
     def _check(self, trial: Trial) -> Outcomes:
