@@ -223,5 +223,5 @@ class Report:
         if regressed or any(not finding.known for _, finding in self.findings(fail_on)):
             return Exit.FINDINGS
         # A shard may well hold nothing, or only skipped models. The merged report answers for the run.
-        nothing_ran = not self.shard and all(result.status == "unchecked" for result in self.results)
+        nothing_ran = not self.shard and not any(result.asserted for result in self.results)
         return Exit.UNCHECKED if self.partial or nothing_ran or unchecked else Exit.CLEAN
