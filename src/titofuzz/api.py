@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
+from titofuzz.data.answer import USES_OF
 from titofuzz.data.case import Case
-from titofuzz.data.finding import USES, Use
+from titofuzz.data.finding import USES
 from titofuzz.data.messages import is_valid
 from titofuzz.data.report import Report
 from titofuzz.data.spec import ModelSpec, Settings
@@ -13,7 +14,7 @@ from titofuzz.engine.run import Run, require_tested
 from titofuzz.errors import UsageError
 from titofuzz.models.model import Model
 from titofuzz.models.sources import expand, with_distinct_names
-from titofuzz.models.zoo import with_keys
+from titofuzz.models.zoo import expand_uses, with_keys
 from titofuzz.properties import Trial, Violation, select_properties
 from titofuzz.reports.baseline import existing_baseline
 
@@ -21,7 +22,7 @@ from titofuzz.reports.baseline import existing_baseline
 def check(
     *models: str | Path | ModelSpec,
     properties: Iterable[str] = (),
-    uses: Iterable[Use] = Settings.uses,
+    uses: Iterable[str] = Settings.uses,
     examples: int = Settings.examples,
     time: float | None = None,
     seed: int = Settings.seed,
@@ -37,9 +38,9 @@ def check(
             raise UsageError(f"a model is a hub id or a path, not a {type(model).__name__}; save a tokenizer first")
     entry = {key: str(value) if isinstance(value, Path) else value for key, value in entry.items()}
     specs = [spec for model in models for spec in ([model] if isinstance(model, ModelSpec) else expand(str(model)))]
-    settings = Settings(_names(properties), cast(tuple[Use, ...], _names(uses)), examples, time, seed, jobs)
+    settings = Settings(_names(properties), expand_uses(_names(uses)), examples, time, seed, jobs)
     if not settings.uses or not set(settings.uses) <= set(USES):
-        raise UsageError(f"uses should be some of {', '.join(USES)}, not {uses!r}")
+        raise UsageError(f"uses should be some of {', '.join(USES_OF)}, not {uses!r}")
     specs = [with_keys(spec, entry) for spec in with_distinct_names(specs)]
     run = Run(specs, settings, baseline=existing_baseline(Path(baseline)) if baseline else None)
     require_tested(entry, run.properties)

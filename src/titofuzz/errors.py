@@ -14,7 +14,11 @@ class LoadError(TitofuzzError):
 
 
 class UnreachableError(LoadError):
-    """The hub did not hand the model over. An optional model is skipped for this reason alone."""
+    """The hub did not hand the model over."""
+
+
+class WithheldError(UnreachableError):
+    """The hub denies access, or this machine is offline. An optional model is skipped for these reasons alone."""
 
 
 class LimitError(TitofuzzError):

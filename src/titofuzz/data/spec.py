@@ -29,6 +29,8 @@ class ModelSpec:
     """The serving engine to compare with transformers."""
     weights: bool = False
     """Also read the embeddings, to find control tokens that were never trained."""
+    subfolder: str | None = None
+    """Where in a hub repository the tokenizer's files are."""
     problem: str | None = None
     """Why this entry is unusable. It is reported as unchecked, so that the rest of the zoo still runs."""
 

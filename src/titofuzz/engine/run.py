@@ -21,7 +21,7 @@ from titofuzz.engine.job import CheckModel
 from titofuzz.engine.pool import Pool, WorkerDiedError, default_jobs
 from titofuzz.engine.processes import DRAWING
 from titofuzz.engine.worker import Link
-from titofuzz.errors import TitofuzzError, UnreachableError, UsageError
+from titofuzz.errors import TitofuzzError, UsageError, WithheldError
 from titofuzz.plugins import import_paths, make_importable
 from titofuzz.properties import Property, select_properties
 from titofuzz.reports.baseline import read_baseline
@@ -99,7 +99,8 @@ class Run:
                     yield self._sighted[spec.name][-1]
                     continue
                 if kind == "done":
-                    finished = self._compared(replace(payload.record, spec=spec), payload.results, payload.gone)
+                    results = _unchecked_if_idle(payload.results) if self.search else payload.results
+                    finished = self._compared(replace(payload.record, spec=spec), results, payload.gone)
                 else:
                     finished = self._unchecked(spec, payload)
                 self._finished[spec.name] = finished
@@ -170,7 +171,7 @@ class Run:
         for property in self._properties_of(spec):
             findings = {it.finding.id: it.finding for it in sighted if it.property == property.name}
             results.append(Result(spec.name, property.name, "unchecked", 0, reason, list(findings.values())))
-        record = ModelRecord(spec, error=reason, skipped=spec.optional and isinstance(error, UnreachableError))
+        record = ModelRecord(spec, error=reason, skipped=spec.optional and isinstance(error, WithheldError))
         finished = self._compared(record, results)
         if error is None:  # Whoever stops a run does not need each waiting model listed as a regression.
             return finished._replace(changes=[], cut_short=True)
@@ -189,6 +190,13 @@ def _check_engines(specs: Sequence[ModelSpec], settings: Settings) -> None:
     is_named = _TESTED_BY["engine"] in map(str.lower, settings.properties)
     if is_named and specs and not any(spec.engine or spec.problem for spec in specs):
         raise UsageError(f"the property {_TESTED_BY['engine']} needs an engine, such as --engine llama.cpp")
+
+
+def _unchecked_if_idle(results: list[Result]) -> list[Result]:
+    """A property that does not apply is no evidence. A model to which none applies has not been checked."""
+    if any(result.status != "not-applicable" for result in results):
+        return results
+    return [replace(it, status="unchecked", reason=f"no chosen property applies to it: {it.reason}") for it in results]
 
 
 def require_tested(options: Mapping[str, Any], properties: Sequence[Property]) -> None:

@@ -23,6 +23,11 @@ class Generator(CodeGenerator):
         self.visit(node.node, frame)
         self.write(f" else (environment.reach({branch + 1}) or False))")
 
+    def visit_ExprStmt(self, node: nodes.ExprStmt, frame: Frame) -> None:
+        """The only such statement is the probe that starts each pass of a loop."""
+        super().visit_ExprStmt(node, frame)
+        self.write("; environment.has_fuel() or environment.check_time(context)")
+
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         if node.attr in DICT_ATTRIBUTES:
             super().visit_Getattr(node, frame)

@@ -1,23 +1,28 @@
 """From a zoo entry to a model. Nothing here reads weights or runs a repository's code."""
 
-import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from titofuzz.data.paths import portable_path
 from titofuzz.data.spec import ModelSpec
-from titofuzz.errors import LoadError, first_line
+from titofuzz.errors import LimitError, LoadError, first_line
+from titofuzz.limits import PATIENCE_SECONDS, TimeIsUp, interrupted_after
+from titofuzz.models.files import raise_for_damaged_file, read_json, read_text, refuse_lfs_pointer, template_files
 from titofuzz.models.gguf_file import read_gguf_templates
-from titofuzz.models.hub import download
 from titofuzz.models.model import Model, Origin
-from titofuzz.models.sources import BUILTIN, builtin_models, is_template_file, local_path, resolve
+from titofuzz.models.sources import BUILTIN, builtin_models, is_model, is_template_file, local_path, resolve
 from titofuzz.models.stand_in import stand_in_markers, stand_in_source, stand_in_tokenizer
 from titofuzz.models.template import compile_templates
 
+_PROCESSOR_TEMPLATE = "chat_template.json"
+
 
 def load_model(source: ModelSpec | str | Path, on_fetched: Callable[[], None] = lambda: None) -> Model:
-    """Load a hub id, a folder, a template file or a built-in model into this process, with no time or memory limit.
+    """Load a hub id, a folder, a template file or a built-in model into this process.
 
+    A template that runs away raises `LimitError`, but there is no limit on memory.
     `on_fetched` is called when the waiting on disk and network is over, and the template is about to be compiled.
     """
     spec = source if isinstance(source, ModelSpec) else resolve(str(source))
@@ -28,62 +33,93 @@ def load_model(source: ModelSpec | str | Path, on_fetched: Callable[[], None] = 
         if spec.source.startswith(BUILTIN):
             raise LoadError(f"no such built-in model; there are {', '.join(it.name for it in builtin_models())}")
         raise LoadError(f"no such file or folder: {spec.source}")
-    if path is not None and path.is_file():
-        return _load_bare(spec, path, on_fetched)
-    folder = path or download(spec.source, spec.revision)
-    revision = None if path else folder.name
-    tokenizer, script = _load_tokenizer(str(path or spec.source), revision, folder)
-    script += _choose_template(tokenizer, spec.template)
-    origin = Origin(folder, revision, declared_stops=declared_stops_in(folder), script=script)
+    build = _read_bare(spec, path) if path and path.is_file() else _read_folder(spec, path)
     on_fetched()
-    return Model(tokenizer, spec, origin)
+    try:
+        with interrupted_after(PATIENCE_SECONDS):
+            return build()
+    except TimeIsUp as passed:
+        raise LimitError(f"the template was stopped after {passed} without finishing") from None
 
 
-def _load_bare(spec: ModelSpec, path: Path, on_fetched: Callable[[], None]) -> Model:
+def _read_folder(spec: ModelSpec, path: Path | None) -> Callable[[], Model]:
+    from titofuzz.models import hub
+
+    root = path or hub.download(spec)
+    folder, revision = root / (spec.subfolder or ""), None if path else root.name
+    tokenizer, script = _load_tokenizer(spec, root, revision)
+    script += _choose_template(tokenizer, spec.template)
+    for file in () if spec.template else template_files(folder):
+        refuse_lfs_pointer(file)
+    origin = Origin(folder, revision, declared_stops=declared_stops_in(folder), script=script)
+    # AutoTokenizer does not fetch this file, so a cache that it filled says nothing of where generation stops.
+    is_absent = revision and not (folder / hub.GENERATION_CONFIG).exists()
+    if is_absent and not hub.is_known_to_lack(spec, root.name, hub.GENERATION_CONFIG):
+        origin = replace(origin, stops_unknown=True)
+    return lambda: Model(tokenizer, spec, origin)
+
+
+def _read_bare(spec: ModelSpec, path: Path) -> Callable[[], Model]:
     if not is_template_file(path):
         raise LoadError(f"{path.name} is not a .jinja or .gguf file; for a tokenizer, give its folder")
     draft = stand_in_tokenizer([])
     script = _choose_template(draft, str(path)) + _choose_template(draft, spec.template)
-    on_fetched()
-    templates = compile_templates(draft.chat_template)
-    markers = stand_in_markers(draft, templates, spec.kwargs)
-    tokenizer = stand_in_tokenizer(markers)
-    tokenizer.chat_template = draft.chat_template
-    return Model(tokenizer, spec, Origin(stand_in=True, script=stand_in_source(markers) + script), templates)
+
+    def build() -> Model:
+        templates = compile_templates(draft.chat_template)
+        markers = stand_in_markers(draft, templates, spec.kwargs)
+        tokenizer = stand_in_tokenizer(markers)
+        tokenizer.chat_template = draft.chat_template
+        return Model(tokenizer, spec, Origin(stand_in=True, script=stand_in_source(markers) + script), templates)
+
+    return build
 
 
-def _load_tokenizer(name: str, revision: str | None, folder: Path) -> tuple[Any, str]:
+def _load_tokenizer(spec: ModelSpec, root: Path, revision: str | None) -> tuple[Any, str]:
     """The tokenizer, and the source of a script that loads it the same way."""
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+    import transformers
 
-    if not any(folder.glob("tokenizer*")) and not any(folder.glob("vocab.*")):
-        raise LoadError("it holds no tokenizer files and no .jinja templates")
-    options: dict[str, Any] = {"revision": revision} if revision else {}
-    loader = AutoTokenizer
-    remote_code = "AutoTokenizer" in _read_json(folder / "tokenizer_config.json").get("auto_map", ())
-    if remote_code and (folder / "tokenizer.json").exists():
-        loader = PreTrainedTokenizerFast
-    else:
-        options["trust_remote_code"] = False
+    folder = root / (spec.subfolder or "")
+    if not is_model(folder) and not any(folder.glob("vocab.*")):
+        where = f"its subfolder {spec.subfolder}" if spec.subfolder else "it"
+        raise LoadError(f"{where} holds no tokenizer files and no .jinja templates")
+    place = {key: value for key, value in (("revision", revision), ("subfolder", spec.subfolder)) if value}
+    remote_code = "AutoTokenizer" in read_json(folder / "tokenizer_config.json").get("auto_map", ())
+    loader = "TokenizersBackend" if remote_code and (folder / "tokenizer.json").exists() else "AutoTokenizer"
+    options: dict[str, Any] = place | ({"trust_remote_code": False} if loader == "AutoTokenizer" else {})
     if (folder / "tekken.json").exists():
         options["mistral_format"] = False
     # The name can decide the class, but by name a repository without config.json reads as not yet downloaded.
-    location = name if (folder / "config.json").exists() else str(folder)
+    location = spec.source if revision and (folder / "config.json").exists() else str(root)
     try:
-        tokenizer = loader.from_pretrained(location, local_files_only=True, **options)
+        tokenizer = getattr(transformers, loader).from_pretrained(location, local_files_only=True, **options)
     except BaseException as error:  # A damaged tokenizer.json can make Rust panic, which is not an Exception.
         if isinstance(error, KeyboardInterrupt | SystemExit):
             raise
-        _read_json(folder / "tokenizer.json")
-        raise LoadError(f"its tokenizer files do not load: {type(error).__name__}: {first_line(error)}") from None
+        raise_for_damaged_file(folder)
+        vocabularies = (
+            [] if (folder / "tokenizer.json").exists() else [*folder.glob("*.model*"), *folder.glob("tekken.json")]
+        )
+        files = vocabularies[0].name if vocabularies else "its tokenizer files"
+        raise LoadError(f"transformers cannot load {files}: {type(error).__name__}: {first_line(error)}") from None
     if not getattr(tokenizer, "is_fast", False):
         raise LoadError("it has no tokenizer.json, and transformers cannot convert its tokenizer to one")
-    class_name = "AutoTokenizer" if loader is AutoTokenizer else "PreTrainedTokenizerFast"
-    arguments = ", ".join([repr(name), *(f"{key}={value!r}" for key, value in options.items())])
-    return (
-        tokenizer,
-        f"from transformers import {class_name}\n\ntokenizer = {class_name}.from_pretrained({arguments})\n",
-    )
+
+    imports, name = [f"from transformers import {loader}"], repr(spec.source) if revision else _path_source(root)
+    if spec.source.startswith(BUILTIN):
+        imports.insert(0, "from importlib.resources import files\n")
+        name = f"files('titofuzz') / 'models/builtin/{root.name}'"
+    lines = [f"tokenizer = {loader}.from_pretrained({name}{_keywords(options)})"]
+    # Only processors read this file, but it is all that many multimodal models have.
+    if tokenizer.chat_template is None and (folder / _PROCESSOR_TEMPLATE).exists():
+        tokenizer.chat_template = _template_in_json(folder / _PROCESSOR_TEMPLATE)
+        imports += ["from transformers.utils import cached_file"]
+        imports.insert(0, "import json\n")
+        lines += [
+            f"file = cached_file({name}, {_PROCESSOR_TEMPLATE!r}{_keywords(place)})",
+            "tokenizer.chat_template = json.load(open(file, 'rb'))['chat_template']",
+        ]
+    return tokenizer, "\n".join([*imports, "", *lines, ""])
 
 
 def _choose_template(tokenizer: Any, choice: str | None) -> str:
@@ -98,17 +134,39 @@ def _choose_template(tokenizer: Any, choice: str | None) -> str:
     if not path.is_file():
         names = f"; the model's named templates are {', '.join(sorted(named))}" if named else ""
         raise LoadError(f"no such template file: {choice}{names}")
-    if path.suffix.lower() == ".gguf":
-        tokenizer.chat_template = read_gguf_templates(path)
+    refuse_lfs_pointer(path)
+    if reader := {".gguf": read_gguf_templates, ".json": _template_in_json}.get(path.suffix.lower()):
+        tokenizer.chat_template = reader(path)
         return f"tokenizer.chat_template = {tokenizer.chat_template!r}\n"
-    tokenizer.chat_template = _read_text(path)
-    return f"tokenizer.chat_template = open({str(path.resolve())!r}, encoding='utf-8-sig').read()\n"
+    # In a model's own file, transformers takes a byte-order mark for part of the template. So it has to show.
+    path = path.absolute()
+    is_own = any(is_model(folder) and path in template_files(folder) for folder in path.parents[:2])
+    encoding = "utf-8" if is_own else "utf-8-sig"
+    tokenizer.chat_template = read_text(path, encoding)
+    return f"tokenizer.chat_template = open({_path_source(path)}, encoding={encoding!r}).read()\n"
+
+
+def _template_in_json(path: Path) -> str:
+    template = read_json(path).get("chat_template")
+    if not isinstance(template, str):
+        raise LoadError(f'{path.name} should hold the template as a string under "chat_template"')
+    return template
+
+
+def _path_source(path: Path) -> str:
+    """Scripts go into bug reports, so they do not spell out where on this machine a file is."""
+    portable = portable_path(path)
+    return f"__import__('os').path.expanduser({portable!r})" if portable.startswith("~") else repr(portable)
+
+
+def _keywords(options: dict[str, Any]) -> str:
+    return "".join(f", {key}={value!r}" for key, value in options.items())
 
 
 def declared_stops_in(folder: Path) -> list[int]:
     """`generate` reads generation_config.json, and config.json only where that gives no stop."""
-    config = _read_json(folder / "config.json")
-    for source in (_read_json(folder / "generation_config.json"), config, config.get("text_config") or {}):
+    config = read_json(folder / "config.json")
+    for source in (read_json(folder / "generation_config.json"), config, config.get("text_config") or {}):
         declared = source.get("eos_token_id")
         if declared is not None:
             ids = declared if isinstance(declared, list) else [declared]
@@ -116,22 +174,3 @@ def declared_stops_in(folder: Path) -> list[int]:
                 raise LoadError(f"eos_token_id should be an id or a list of ids, not {declared!r}")
             return ids
     return []
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise LoadError(f"{path.name} is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise LoadError(f"cannot read {path.name}: {error.strerror}") from None
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(_read_text(path)) if path.exists() else {}
-    except ValueError as error:
-        raise LoadError(f"{path.name} is damaged: {error}") from None
-    if not isinstance(content, dict):
-        raise LoadError(f"{path.name} is damaged: it should hold a JSON object")
-    return content

@@ -1,7 +1,9 @@
 """The fast equivalent of `apply_chat_template`. Findings are confirmed through the real one."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -10,11 +12,14 @@ from jinja2 import TemplateError
 from titofuzz.data.case import Case, Message
 from titofuzz.data.rendering import Failure, Rendered
 from titofuzz.errors import LimitError, first_line
+from titofuzz.format.markers import any_of
 from titofuzz.models.template import Template
 
 MAX_RENDER_CHARS = 50_000_000
 _EDGE = "zqedgeqz"
 _MAX_CACHED_CHARS = 50_000_000
+_SANITIZER_MARKS = "\U000f0000\U000f0001"
+"""With `sanitize_control_tokens`, transformers deletes these from the input."""
 
 
 class Renderer:
@@ -22,7 +27,9 @@ class Renderer:
         self, tokenizer: Any, templates: dict[str, Template], kwargs: dict[str, Any], encode: Callable[[str], list[int]]
     ) -> None:
         self._tokenizer, self._encode = tokenizer, encode
-        self.templates = templates
+        self.templates, self._kwargs = templates, kwargs
+        self._sanitizes = getattr(tokenizer, "sanitize_control_tokens", False)
+        self._unsanitized = {"sanitize_control_tokens": False} if hasattr(tokenizer, "sanitize_control_tokens") else {}
         self._variables = {"documents": None, **tokenizer.special_tokens_map, **kwargs}
         self._rewrites: dict[tuple[Any, ...], dict[str, Any] | None] = {}
         self._cache: dict[tuple[bytes, bool], Rendered] = {}
@@ -53,6 +60,8 @@ class Renderer:
         template, variables = self.template_for(case), self.variables(case, prompt)
         try:
             text = "".join(template.chunks(variables))
+        except LimitError:
+            raise
         except MemoryError:
             raise LimitError("the template ran out of memory") from None
         except Exception as error:
@@ -62,7 +71,32 @@ class Renderer:
             return Rendered(case, prompt, "", failure, self._encode)
         if len(text) > MAX_RENDER_CHARS:
             raise LimitError(f"the template wrote more than {MAX_RENDER_CHARS:,} characters")
+        if variables.get("continue_final_message") or self._would_be_sanitized(case, variables):
+            return self._render_with_library(case, prompt)
         return Rendered(case, prompt, text, None, self._encode)
+
+    def _would_be_sanitized(self, case: Case, variables: dict[str, Any]) -> bool:
+        """Whether transformers would encode a control token in the case as text, so that ids and text part ways."""
+        asked = variables.get("sanitize_control_tokens")
+        if not (self._sanitizes and asked is not False) and not asked:
+            return False
+        return any(map(self._sanitized.search, _strings_in([case.messages, case.tools, case.kwargs])))
+
+    @cached_property
+    def _sanitized(self) -> re.Pattern[str]:
+        return any_of([*self._tokenizer.get_added_vocab(), *_SANITIZER_MARKS])
+
+    def _render_with_library(self, case: Case, prompt: bool) -> Rendered:
+        """For the options that transformers applies around the template. They are rare, so they have no fast path."""
+        options = self._kwargs | case.kwargs | {"tools": case.tools, "add_generation_prompt": prompt}
+        apply = partial(self._tokenizer.apply_chat_template, case.messages, return_dict=False, **options)
+        try:
+            text, ids = apply(tokenize=False, **self._unsanitized), apply()
+        except Exception as error:
+            # transformers says with a ValueError that it will not do this.
+            failure = Failure(isinstance(error, ValueError), type(error).__name__, first_line(error), None)
+            return Rendered(case, prompt, "", failure, self._encode)
+        return Rendered(case, prompt, text, None, lambda _: list(ids))
 
     def generation_spans(self, case: Case) -> list[tuple[int, int]] | None:
         """The characters of the finished conversation that are inside generation tags, if that is certain."""
@@ -88,7 +122,7 @@ class Renderer:
         }
 
     def _as_seen(self, message: Message) -> Message:
-        """Some versions of transformers drop null fields and alias reasoning. Ask, once for each shape of message."""
+        """Later releases of transformers drop null fields and alias reasoning. Ask, once for each shape of message."""
         shape = (*message, *[value is None for value in message.values()])
         if shape not in self._rewrites:
             asked = {key: None if value is None else key for key, value in message.items()}
@@ -99,3 +133,11 @@ class Renderer:
         if rewrite is None:
             return message
         return {key: None if source is None else message[source] for key, source in rewrite.items()}
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _strings_in(item)

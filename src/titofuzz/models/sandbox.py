@@ -2,9 +2,11 @@
 
 import marshal
 import random
+import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache
+from itertools import cycle
 from types import BuiltinMethodType
 from typing import Any
 
@@ -13,10 +15,14 @@ from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 from jinja2.utils import Namespace, missing
 
+from titofuzz.errors import LimitError
+from titofuzz.limits import PATIENCE_SECONDS, overrun
 from titofuzz.models.codegen import DICT_ATTRIBUTES, DICT_READERS, PROBE, STR_READERS, Generator
 from titofuzz.models.library import NOON
 
 _MAX_MEMOISED_BYTES = 50_000
+_STEPS_PER_LOOK = 200
+"""So many loop passes and macro calls go by between two looks at the clock."""
 _LOOP_READERS = frozenset({"first", "last", "index", "index0", "length", "revindex", "previtem", "nextitem"})
 
 
@@ -59,6 +65,15 @@ class FastSandbox(ImmutableSandboxedEnvironment):
         self.filters["tojson"] = _memoised(self.filters["tojson"])
         self.filters[PROBE] = pass_context(lambda *_: None)
         self._namespace: Any = self.globals["namespace"]
+        self.has_fuel = cycle(range(_STEPS_PER_LOOK)).__next__
+        self._timed: tuple[Context | None, float] = None, 0.0
+
+    def check_time(self, context: Context) -> None:
+        """Ends a render that runs away, on any thread and any system. Each render has a context of its own."""
+        if context is not self._timed[0]:
+            self._timed = context, time.thread_time()
+        elif passed := overrun(PATIENCE_SECONDS, time.thread_time() - self._timed[1], 0):
+            raise LimitError(f"the template was stopped after {passed} without finishing")
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
@@ -92,6 +107,8 @@ class FastSandbox(ImmutableSandboxedEnvironment):
             is_usual = not args and " _" not in " " + " ".join(kw)
             return _Namespace(callee, kw) if is_usual else callee(*args, **kw)
         if kind is Macro:
+            if not self.has_fuel():
+                self.check_time(context)
             names = callee.arguments[len(args) :]
             takes_extras = callee.catch_kwargs or callee.catch_varargs or callee.caller
             if takes_extras or len(args) > len(callee.arguments) or (kw and not kw.keys() <= set(names)):

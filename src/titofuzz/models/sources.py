@@ -1,6 +1,7 @@
 """From what a user types to zoo entries."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,8 @@ from titofuzz.data.spec import ModelSpec
 BUILTIN = "builtin:"
 _BUILTIN_FOLDER = Path(__file__).parent / "builtin"
 _TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".gguf")
-_MODEL_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model")
+_MODEL_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "tekken.json")
+_OWNER = re.compile(r"\w[\w.-]*")
 
 
 def builtin_models() -> list[ModelSpec]:
@@ -26,8 +28,15 @@ def local_path(source: str) -> Path | None:
     if source.startswith(BUILTIN):
         return _BUILTIN_FOLDER / source.removeprefix(BUILTIN)
     path = Path(os.path.expanduser(source))
-    looks_local = path.is_absolute() or source.startswith(".") or is_template_file(path) or source.count("/") != 1
-    return path.absolute() if looks_local or path.exists() else None
+    return path.absolute() if path.exists() or not could_be_hub_id(source, Path()) else None
+
+
+def could_be_hub_id(source: str, base: Path) -> bool:
+    """OWNER/NAME, or OWNER/NAME/SUBFOLDER unless OWNER is a folder in `base`: that would be a mistyped path."""
+    owner, *rest = source.partition("@")[0].split("/")
+    if not _OWNER.fullmatch(owner) or not rest or is_template_file(Path(source)):
+        return False
+    return len(rest) == 1 or not (base / owner).exists()
 
 
 def resolve(source: str) -> ModelSpec:
@@ -37,14 +46,17 @@ def resolve(source: str) -> ModelSpec:
         return ModelSpec(source.removeprefix(BUILTIN), source)
     if path is not None and (path.exists() or "@" not in source):
         return ModelSpec(path.stem if is_template_file(path) else Path(os.path.realpath(path)).name, str(path))
-    repo, _, revision = source.partition("@")
-    return ModelSpec(source, repo, revision or None)
+    location, _, revision = source.partition("@")
+    parts = location.rstrip("/").split("/")
+    if path is not None:
+        return ModelSpec(source, location, revision or None)
+    return ModelSpec(source, "/".join(parts[:2]), revision or None, subfolder="/".join(parts[2:]) or None)
 
 
 def is_collection(source: str) -> bool:
     """Whether it is a folder of models, and not one model."""
     path = local_path(source)
-    return path is not None and path.is_dir() and not _is_model(path)
+    return path is not None and path.is_dir() and not is_model(path)
 
 
 def expand(source: str) -> list[ModelSpec]:
@@ -71,7 +83,7 @@ def _qualified(spec: ModelSpec, depth: int) -> ModelSpec:
     return replace(spec, name="/".join(shown.parts[-depth:]))
 
 
-def _is_model(folder: Path) -> bool:
+def is_model(folder: Path) -> bool:
     return any((folder / name).exists() for name in _MODEL_FILES)
 
 
@@ -81,7 +93,7 @@ def _models_under(folder: Path, depth: int = 4) -> list[Path]:
         if entry.name.startswith("."):
             continue
         if entry.is_dir():
-            found += [entry] if _is_model(entry) else _models_under(entry, depth - 1) if depth else []
+            found += [entry] if is_model(entry) else _models_under(entry, depth - 1) if depth else []
         elif is_template_file(entry):
             found.append(entry)
     return found

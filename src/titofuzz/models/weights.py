@@ -1,6 +1,5 @@
 """Finds embedding rows that were never trained. It reads nothing else of a checkpoint, and needs no torch."""
 
-import glob
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from titofuzz.errors import LoadError, first_line
+from titofuzz.models.files import refuse_lfs_pointer
 from titofuzz.models.hub import download
 from titofuzz.models.model import Model
 
@@ -71,7 +71,7 @@ def _files(model: Model) -> list[Path]:
         raise LoadError("--weights needs a model, and this is a bare template")
 
     def fetch(*names: str) -> Path:
-        return download(model.spec.source, revision, list(map(glob.escape, names))) if revision else folder
+        return download(model.spec, revision, names.__contains__) / (model.spec.subfolder or "") if revision else folder
 
     index = fetch(_INDEX) / _INDEX
     if not index.exists():
@@ -89,6 +89,7 @@ def _embedding_names(names: list[str]) -> list[str]:
 def _matrices(model: Model) -> Iterator[Matrix]:
     tensors: dict[str, tuple[Path, list[int], str]] = {}
     for path in _files(model):
+        refuse_lfs_pointer(path)
         with safe_open(path, "np") as file:
             slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
             tensors |= {name: (path, it.get_shape(), it.get_dtype()) for name, it in slices.items()}

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from titofuzz.data.answer import USES_OF
 from titofuzz.data.engine_choice import parse_engine
 from titofuzz.data.spec import ModelSpec
 from titofuzz.errors import UsageError
-from titofuzz.models.sources import BUILTIN, expand, is_template_file, with_distinct_names
+from titofuzz.models.sources import BUILTIN, could_be_hub_id, expand, is_template_file, resolve, with_distinct_names
 
 ZOO_FILE = "zoo.toml"
 _ENTRY_KEYS = [field.name for field in fields(ModelSpec) if field.name not in ("name", "problem")]
@@ -53,14 +55,25 @@ def read_zoo(path: Path) -> Zoo:
     return Zoo(path, with_distinct_names(models), baseline_path, [str(plugin) for plugin in plugins])
 
 
+def expand_uses(names: Iterable[str]) -> tuple[Any, ...]:
+    """`tools` stands for two uses. A name that is no use is left for the caller to refuse."""
+    return tuple(dict.fromkeys(use for name in names for use in USES_OF.get(name.lower(), (name,))))
+
+
 def with_keys(spec: ModelSpec, keys: dict[str, Any]) -> ModelSpec:
     """The entry with these keys set, which are checked as those in a file are."""
     if problem := _unknown_key(keys, _ENTRY_KEYS):
         raise UsageError(problem)
     try:
-        return _ENTRY.validate_python(vars(spec) | keys)
+        return _validated(vars(spec) | keys)
     except ValidationError as error:
         raise UsageError(_complaint(error)) from None
+
+
+def _validated(keys: dict[str, Any]) -> ModelSpec:
+    if isinstance(uses := keys.get("uses"), list | tuple):
+        keys = keys | {"uses": list(expand_uses(map(str, uses)))}
+    return _ENTRY.validate_python(keys)
 
 
 def _complaint(error: ValidationError) -> str:
@@ -77,7 +90,7 @@ def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[
         problem = "source is empty"
     if not problem:
         try:
-            return _located(_ENTRY.validate_python({**entry, "name": name}), path.parent)
+            return _located(_validated({**entry, "name": name}), path.parent)
         except ValidationError as error:
             problem = _complaint(error)
         except UsageError as error:
@@ -88,18 +101,21 @@ def _entry(name: str, entry: Any, defaults: dict[str, Any], path: Path) -> list[
 def _located(spec: ModelSpec, folder: Path) -> list[ModelSpec]:
     def beside(text: str) -> str:
         path = folder / os.path.expanduser(text)
-        is_path = path.exists() or text.startswith(".") or text.count("/") > 1 or is_template_file(path)
+        is_nested = text.count("/") > 1 and not could_be_hub_id(text, folder)
+        is_path = path.exists() or text.startswith(".") or is_nested or is_template_file(path)
         return str(path.absolute()) if is_path and not text.startswith(BUILTIN) else text
 
     if isinstance(spec.engine, str) and (engine := parse_engine(spec.engine)).file:
         spec = replace(spec, engine=f"{engine.name}={beside(engine.file)}")
-    found = expand(beside(spec.source))
+    source = beside(spec.source)
+    found = [resolve(source)] if spec.subfolder else expand(source)
     return [
         replace(
             spec,
             name=spec.name if len(found) == 1 else each.name,
             source=each.source,
             revision=spec.revision or each.revision,
+            subfolder=spec.subfolder or each.subfolder,
             template=spec.template and beside(spec.template),
         )
         for each in found

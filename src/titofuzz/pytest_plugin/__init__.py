@@ -3,6 +3,9 @@
 pytest loads this module in every project where titofuzz is installed, so the rest is imported only once a zoo turns up.
 """
 
+import os
+import re
+import tomllib
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -21,6 +24,7 @@ _OPTIONS = {
     "baseline": ("FILE", "known findings (default: the zoo's baseline)"),
     **dict.fromkeys(("json", "html", "markdown"), ("FILE", "write this report")),
 }
+_PASSED_OVER = pytest.StashKey[list[Path]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,11 +43,40 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     """Finds zoo.toml. One with a longer name, such as nightly-zoo.toml, has to be named on the command line."""
     is_named = file_path.suffix == ".toml" and "zoo" in file_path.stem and parent.session.isinitpath(file_path)
-    if file_path.name != "zoo.toml" and not is_named:
+    if not is_named and file_path.name != "zoo.toml":
+        return None
+    if not is_named and not _is_ours(file_path):
+        parent.config.stash.setdefault(_PASSED_OVER, []).append(file_path)
         return None
     from titofuzz.pytest_plugin.nodes import ZooFile
 
     return ZooFile.from_parent(parent, path=file_path)
+
+
+def _is_ours(path: Path) -> bool:
+    """Other projects have a zoo.toml too. Ours is known by naming a model, however wrong the rest of it is."""
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return True
+    try:
+        models = {key.lower(): value for key, value in tomllib.loads(text).items()}.get("models")
+    except tomllib.TOMLDecodeError:
+        return bool(re.search(r"(?m)^[ \t\[]*models\b", text))
+    entries = models.values() if isinstance(models, dict) else ()
+    sources = [entry.get("source") if isinstance(entry, dict) else entry for entry in entries]
+    return bool(re.search(r"builtin:|\.jinja", text)) or any(
+        re.fullmatch(r"[^:\s]*/[^:]*|[A-Z]:\\.*", source) or os.path.exists(path.parent / source)
+        for source in sources
+        if source and isinstance(source, str)
+    )
+
+
+def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
+    return [
+        f"titofuzz: {os.path.relpath(path)} names no model that titofuzz can check, so it is not collected"
+        for path in config.stash.get(_PASSED_OVER, [])
+    ]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,6 +10,7 @@ from titofuzz.data.spec import ModelSpec
 from titofuzz.engine.run import properties_for
 from titofuzz.errors import TitofuzzError
 from titofuzz.properties import Property, select_properties
+from titofuzz.pytest_plugin.options import given_options
 from titofuzz.pytest_plugin.outcome import settle
 from titofuzz.pytest_plugin.zoo_run import ZooRun
 from titofuzz.reports.json_report import to_text
@@ -17,20 +18,40 @@ from titofuzz.reports.text import printable
 
 
 class ZooFile(pytest.File):
-    def collect(self) -> Iterator[pytest.Collector]:
+    def collect(self) -> Iterator[pytest.Collector | pytest.Item]:
+        self.add_marker("titofuzz")
+        self.run: ZooRun | None = None
         try:
             self.run = ZooRun(self.path, self.config)
         except TitofuzzError as error:
-            raise self.CollectError(f"titofuzz: {printable(str(error))}") from None
+            # -k would deselect the failing test, and the run would be green.
+            if self.session.isinitpath(self.path) or self.config.option.keyword or given_options(self.config):
+                raise self.CollectError(f"titofuzz: {printable(str(error))}") from None
+            yield Unreadable.from_parent(self, name="readable", error=error)
+            return
         self.config.add_cleanup(self.run.close)
-        self.add_marker("titofuzz")
         for spec in self.run.zoo.models:
             yield ZooModel.from_parent(self, name=printable(spec.name), spec=spec)
 
     def setup(self) -> None:
         """By now -k and the like have had their say."""
         tests = (it for it in self.session.items if isinstance(it, ZooTest) and it.file is self)
-        self.run.select([(test.model, test.property.name) for test in tests])
+        if self.run:
+            self.run.select([(test.model, test.property.name) for test in tests])
+
+
+class Unreadable(pytest.Item):
+    """Fails in place of a zoo's tests. An error in collection would keep the project's other tests from running."""
+
+    def __init__(self, *, error: TitofuzzError, **options: Any) -> None:
+        super().__init__(**options)
+        self.error = error
+
+    def runtest(self) -> None:
+        pytest.fail(f"titofuzz: {printable(str(self.error))}", pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.path.name
 
 
 class ZooModel(pytest.Collector):
@@ -55,6 +76,7 @@ class ZooTest(pytest.Item):
 
     def runtest(self) -> None:
         run = self.file.run
+        assert run is not None
         cell = run.cell(self.model, self.property.name)
         self.titofuzz_cell = to_text(cell)
         settle(cell, run.options, is_first=run.is_first(self.model, self.property.name))

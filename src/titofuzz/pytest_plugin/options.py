@@ -10,13 +10,16 @@ from titofuzz.errors import UsageError
 _PREFIX = "titofuzz_"
 
 
-def read_options(config: pytest.Config) -> Namespace:
-    given = {
+def given_options(config: pytest.Config) -> dict[str, str | bool]:
+    return {
         name.removeprefix(_PREFIX).replace("_", "-"): value
         for name, value in vars(config.option).items()
         if name.startswith(_PREFIX) and value
     }
-    words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+
+
+def read_options(config: pytest.Config) -> Namespace:
+    words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given_options(config).items()]
     parser = ArgumentParser(exit_on_error=False)
     check_options(parser)
     try:
