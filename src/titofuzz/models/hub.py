@@ -25,6 +25,7 @@ GENERATION_CONFIG = "generation_config.json"
 # Spelled out, because repositories also hold weights under names such as tokenizer.safetensors and tokenizer/model.bin.
 _TOKENIZER_FILE = re.compile(
     r"""(config|generation_config|tokenizer_config|special_tokens_map|added_tokens|tekken)\.json
+    | (video_)?(pre)?processor_config\.json
     | tokenizer(\.[\d.]+)?\.json | vocab\.(json|txt) | merges\.txt
     | (tokenizer|spiece|tiktoken|spm|sentencepiece(\.bpe)?)\.model(\.v\w+)?
     | chat_template\.(jinja|json) | additional_chat_templates/[^/]+\.jinja""",
