@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from titofuzz.engine.shipping import pack
 from titofuzz.models.zoo import read_zoo
 from titofuzz.reports.baseline import read_baseline
 
+ENVIRONMENT = dict(os.environ)
 ROOT = Path(__file__).parents[2]
 QUICK = ("--titofuzz-examples=10", "--titofuzz-jobs=1", "-p", "titofuzz", "--assert=plain")
 ZOO = '[models]\nsound = "builtin:chatml"\nfaulty = "builtin:plain-marks"\n'
@@ -33,6 +35,20 @@ def {name}(trial):
 def no_other_plugins(monkeypatch):
     """Loading them would double the cost of each run."""
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+
+@pytest.fixture
+def pytester(pytester, python, monkeypatch):
+    """Its subprocesses are forks with the imports done."""
+
+    def run(_, *arguments, timeout=None):
+        env = {name: ENVIRONMENT[name] for name in ("HOME", "PYTHONPATH") if name in ENVIRONMENT}
+        done = python(*arguments, cwd=pytester.path, env=env)
+        return pytest.RunResult(done.returncode, done.stdout.splitlines(), done.stderr.splitlines(), 0)
+
+    monkeypatch.setattr(pytester, "run", run)
+    monkeypatch.setattr(pytester, "runpytest_subprocess", lambda *words: run(None, "-m", "pytest", *words))
+    return pytester
 
 
 def outcomes(result):
@@ -110,8 +126,7 @@ def test_the_plugin_costs_nothing_without_a_zoo(pytester):
         def test_modules():
             assert {it for it in sys.modules if it.startswith("titofuzz")} == {"titofuzz", "titofuzz.pytest_plugin"}
     """)
-    result = pytester.runpytest_subprocess(*QUICK)
-    result.assert_outcomes(passed=1)
+    subprocess.run([sys.executable, "-m", "pytest", *QUICK], check=True)
     assert not (pytester.path / ".titofuzz").exists()
 
 
@@ -124,6 +139,25 @@ def test_a_wrong_zoo_or_option_gives_one_line(pytester, zoo, option, line):
     result = pytester.runpytest_subprocess(*QUICK, option)
     result.stdout.fnmatch_lines([line])
     assert result.ret == pytest.ExitCode.INTERRUPTED and "Traceback" not in result.stdout.str()
+
+
+@pytest.mark.parametrize(
+    "foreign", ["[animals]\nlion = 3", "[models]\ncat = 'tabby'", "not TOML", "[models.big]\nlayers = 3", ""]
+)
+def test_another_projects_zoo_is_left_alone(pytester, foreign):
+    (pytester.path / "zoo.toml").write_text(foreign)
+    pytester.makepyfile("def test_theirs(): pass")
+    result = pytester.runpytest_subprocess("-p", "titofuzz", "-W", "error")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["titofuzz: zoo.toml names no model*"])
+
+
+def test_a_damaged_zoo_fails_but_lets_other_tests_run(pytester):
+    pytester.makefile(".toml", zoo=f"basline = 'known.json'\n{ZOO}")
+    pytester.makepyfile("def test_theirs(): pass")
+    result = pytester.runpytest_subprocess("-p", "titofuzz")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["titofuzz: zoo.toml: unknown key 'basline'*"])
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from titofuzz.models.gguf_file import read_gguf_templates
 from titofuzz.models.model import Model, Origin
 from titofuzz.models.sources import BUILTIN, builtin_models, is_model, is_template_file, local_path, resolve
 from titofuzz.models.stand_in import stand_in_markers, stand_in_source, stand_in_tokenizer
-from titofuzz.models.template import compile_templates
+from titofuzz.models.template import Template, compile_templates
 
 _PROCESSOR_TEMPLATE = "chat_template.json"
 
@@ -56,7 +56,20 @@ def _read_folder(spec: ModelSpec, path: Path | None) -> Callable[[], Model]:
     is_absent = revision and not (folder / hub.GENERATION_CONFIG).exists()
     if is_absent and not hub.is_known_to_lack(spec, root.name, hub.GENERATION_CONFIG):
         origin = replace(origin, stops_unknown=True)
-    return lambda: Model(tokenizer, spec, origin)
+    return lambda: Model(tokenizer, spec, origin, _compiled(tokenizer, _template_name(spec, folder)))
+
+
+def _template_name(spec: ModelSpec, folder: Path) -> str:
+    """Where the template came from."""
+    own = [*(file.name for file in template_files(folder)), *(it.name for it in folder.glob(_PROCESSOR_TEMPLATE))]
+    return Path(spec.template).name if spec.template else " or ".join(own) or "tokenizer_config.json"
+
+
+def _compiled(tokenizer: Any, file_name: str) -> dict[str, Template]:
+    try:
+        return compile_templates(tokenizer.chat_template)
+    except LoadError as error:
+        raise LoadError(f"{file_name}: {error}" if tokenizer.chat_template is not None else str(error)) from None
 
 
 def _read_bare(spec: ModelSpec, path: Path) -> Callable[[], Model]:
