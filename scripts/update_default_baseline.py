@@ -13,8 +13,7 @@ from titofuzz.data.spec import Settings
 from titofuzz.engine.run import Run
 from titofuzz.models.sources import BUILTIN
 from titofuzz.models.zoo import read_zoo
-from titofuzz.reports.baseline import write_baseline
-from titofuzz.reports.baseline_update import accept
+from titofuzz.reports.baseline import accept, write_baseline
 from titofuzz.reports.merging import joined
 
 

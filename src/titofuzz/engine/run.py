@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from titofuzz.data.baseline import Review
 from titofuzz.data.case import Case
 from titofuzz.data.engine_choice import parse_engine, without_credentials
 from titofuzz.data.finding import Finding
@@ -27,6 +28,7 @@ from titofuzz.properties import Property, select_properties
 from titofuzz.reports.baseline import read_baseline
 from titofuzz.reports.baseline_comparison import Comparison
 from titofuzz.reports.merging import joined
+from titofuzz.reports.own_code import replay_options
 
 _LIBRARIES = ("titofuzz", "transformers", "tokenizers", "jinja2", "hypothesis")
 _TESTED_BY = {"bridge": "rollout", "mask": "mask", "weights": "tokenizer-config", "engine": "parity"}
@@ -75,7 +77,7 @@ class Run:
         self.specs, self.settings, self.stored, self.search = specs, settings, stored or {}, search
         self.properties, self._cells = select_properties(settings.properties), cells
         self.baseline = baseline
-        self.comparison = Comparison(read_baseline(baseline), library_versions()) if baseline else None
+        self.comparison = Comparison(read_baseline(baseline), library_versions(), baseline) if baseline else None
         self._finished: dict[str, Finished] = {}
         self._sighted: dict[str, list[Found]] = defaultdict(list)
         _check_engines(specs, settings)
@@ -100,7 +102,7 @@ class Run:
                     continue
                 if kind == "done":
                     results = _unchecked_if_idle(payload.results) if self.search else payload.results
-                    finished = self._compared(replace(payload.record, spec=spec), results, payload.gone)
+                    finished = self._compared(replace(payload.record, spec=spec), results, payload.review)
                 else:
                     finished = self._unchecked(spec, payload)
                 self._finished[spec.name] = finished
@@ -132,6 +134,8 @@ class Run:
             baseline_changes=changes + [change for outcome in outcomes for change in outcome.changes],
             definitions={it.name: it.definition for it in self.properties},
             partial=any(outcome.cut_short for outcome in outcomes),
+            examples=self.settings.examples,
+            time=self.settings.time,
         )
         return joined([report])
 
@@ -152,17 +156,25 @@ class Run:
             replace(self.settings, time=seconds),
             self._sketches if self.search else None,
             self.stored.get(spec.name, ()),
-            self.comparison.known(spec.name).findings if self.comparison else (),
+            self.comparison.known(spec.name) if self.comparison else None,
+            bool(self.comparison and self.comparison.is_upgraded(spec.name)),
         )
 
-    def _compared(self, record: ModelRecord, results: list[Result], gone: Collection[str] = ()) -> Finished:
+    def _compared(self, record: ModelRecord, results: list[Result], review: Review | None = None) -> Finished:
         record = replace(record, spec=replace(record.spec, engine=without_credentials(record.spec.engine)))
+        results = [self._with_replay_options(record.spec, result) for result in results]
         if not self.comparison:
             return Finished(record, results, [])
-        results, changes = self.comparison.of_model(record, results, gone)
+        results, changes = self.comparison.of_model(record, results, review)
         if not self.settings.properties:
-            changes += self.comparison.of_missing_properties(record.spec.name, [it.name for it in self.properties])
+            names = [it.name for it in properties_for(record.spec, self.properties)]
+            changes += self.comparison.of_missing_properties(record.spec.name, names)
         return Finished(record, results, changes)
+
+    def _with_replay_options(self, spec: ModelSpec, result: Result) -> Result:
+        check = next(it.check for it in self.properties if it.name == result.property)
+        options = replay_options(spec, result.property, check)
+        return replace(result, findings=[replace(it, replay_options=options) for it in result.findings])
 
     def _unchecked(self, spec: ModelSpec, error: TitofuzzError | None = None) -> Finished:
         """What was found before the end came is confirmed already, so it is kept."""

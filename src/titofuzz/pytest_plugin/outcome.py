@@ -20,9 +20,11 @@ def settle(cell: Report, options: Namespace, is_first: bool) -> None:
     ]
     if result.status == "unchecked" and not record.skipped and (is_first or not record.error):
         problems.append(printable(f"unchecked {result.model}: {result.reason}"))
-    elif not record.error:
-        regressions = (it for it in cell.baseline_changes if it.kind == "regressed")
-        problems += [printable(f"regressed {change_remark(it)}") for it in regressions]
+    for change in cell.baseline_changes:
+        is_said_above = result.status == "unchecked" and change.model == result.model and not change.topic
+        if change.kind == "regressed" and not is_said_above:
+            problems.append(printable(f"regressed {change_remark(change)}"))
+            problems += [diagnostic(change.model, change.example, heading="format").plain] if change.example else []
     if problems:
         pytest.fail("\n\n".join(problems), pytrace=False)
     if not result.asserted:

@@ -15,6 +15,7 @@ from titofuzz.cli.options.common import (
     uses_option,
     verdict_options,
 )
+from titofuzz.cli.options.nightly import own_code_options
 from titofuzz.data.engine_choice import FORMS
 
 
@@ -86,3 +87,4 @@ def _replay(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--id", metavar="ID", help="only the findings whose id starts with this")
     template_option(parser)
     parser.add_argument("--script", action="store_true", help="print the finding's standalone script and run nothing")
+    own_code_options(parser)
