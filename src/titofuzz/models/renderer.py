@@ -28,7 +28,7 @@ class Renderer:
     ) -> None:
         self._tokenizer, self._encode = tokenizer, encode
         self.templates, self._kwargs = templates, kwargs
-        self._sanitizes = getattr(tokenizer, "sanitize_control_tokens", False)
+        self.sanitizes = getattr(tokenizer, "sanitize_control_tokens", False)
         self._unsanitized = {"sanitize_control_tokens": False} if hasattr(tokenizer, "sanitize_control_tokens") else {}
         self._variables = {"documents": None, **tokenizer.special_tokens_map, **kwargs}
         self._rewrites: dict[tuple[Any, ...], dict[str, Any] | None] = {}
@@ -78,7 +78,7 @@ class Renderer:
     def _would_be_sanitized(self, case: Case, variables: dict[str, Any]) -> bool:
         """Whether transformers would encode a control token in the case as text, so that ids and text part ways."""
         asked = variables.get("sanitize_control_tokens")
-        if not (self._sanitizes and asked is not False) and not asked:
+        if not (self.sanitizes and asked is not False) and not asked:
             return False
         return any(map(self._sanitized.search, _strings_in([case.messages, case.tools, case.kwargs])))
 
