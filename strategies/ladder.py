@@ -101,7 +101,7 @@ def _twisted(twist: Twist, bases: list[Case], dialect: Dialect) -> Iterator[Case
             kind = (number, path) if len(path) == 1 else _kind_of_site(base, path)
             if kind not in seen:
                 seen.add(kind)
-                most = _VALUES_IN_FIRST_BASE if number == 0 else _VALUES_PER_SITE[twist.tier]
+                most = _VALUES_IN_FIRST_BASE if number == 0 else twist.in_ladder or _VALUES_PER_SITE[twist.tier]
                 for value in twist.values(base.get(path), dialect)[:most]:
                     yield base.put(path, value)
 

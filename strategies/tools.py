@@ -8,7 +8,7 @@ from titofuzz.data.case import Tool
 from titofuzz.data.messages import make_call, make_tool
 from titofuzz.strategies.texts import plain_texts
 
-FUNCTION_NAMES = ("get_weather", "search", "add", "run_sql", "readFile", "send-mail", "list_v2")
+FUNCTION_NAMES = ("get_weather", "search", "add", "run_sql", "readFile", "send-mail", "list_v2", "files.read")
 # The later names are also dict methods or JSON Schema keywords, which templates confuse them with.
 PARAMETER_NAMES = ("city", "query", "count", "x", "max_results", "name", "type", "items", "description", "properties")
 ARGUMENT_VALUES: tuple[Any, ...] = (

@@ -39,7 +39,8 @@ def traits_of(case: Case, model: Model, slots: list[Slot] | None = None) -> froz
         elif slot.is_text and slot.value:
             if slot.value not in known:
                 known[slot.value] = frozenset(text_traits(slot.value, model))
-            traits |= known[slot.value]
+            is_code = slot.field == "argument" and _INDENTED.fullmatch(slot.value)
+            traits |= known[slot.value] - {"outer-whitespace"} | {"indentation"} if is_code else known[slot.value]
     if any(trait in traits and not support.usable for trait, support in _features(dialect)):
         traits.add(UNSUPPORTED)
     return frozenset(traits)
@@ -225,13 +226,17 @@ def _schema_traits(schema: Any, depth: int) -> Iterator[str]:
 
 _ODD_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\xa0\u200b\u2028\u2029\u2581\ufeff\ufffd\U000f0000-\U0010ffff]")
 _IDENTIFIER = re.compile(r"[\w\-]+", re.ASCII)
+_FUNCTION_NAME = re.compile(r"[\w.\-]+", re.ASCII)
+_INDENTED = re.compile(r"[ \t]+\S(?:.*\S)?\n?", re.DOTALL)
 _PUNCTUATION = re.compile(r"[^\w ]")
 _LONG_TEXT = 32
 
 
 def name_traits(name: str) -> Iterator[str]:
-    if not _IDENTIFIER.fullmatch(name):
+    if not _FUNCTION_NAME.fullmatch(name):
         yield "odd-name"
+    elif "-" in name or "." in name:
+        yield "punctuated-name"
 
 
 def key_traits(key: str) -> Iterator[str]:
@@ -239,6 +244,8 @@ def key_traits(key: str) -> Iterator[str]:
         yield "odd-name"
     elif key in SCHEMA_KEYS or key == "name" or hasattr(dict, key):
         yield "reserved-name"
+    elif "-" in key:
+        yield "punctuated-name"
 
 
 def text_traits(text: str, model: Model) -> Iterator[str]:

@@ -15,6 +15,8 @@ from titofuzz.format.dialect import Dialect
 from titofuzz.strategies import texts
 from titofuzz.strategies.tools import ARGUMENT_VALUES, LOOSE_SCHEMAS, PARAMETER_NAMES, PARAMETER_SCHEMAS
 
+_CODE = ("    return x", "\tif x:\n\t\ty()\n", "print('a', \"b\\n\")")
+
 
 @dataclass(frozen=True)
 class Twist:
@@ -22,6 +24,8 @@ class Twist:
     sites: Callable[[Case], list[Path]]
     values: Callable[[Any, Dialect], Sequence[Any]]
     """What may replace the value at a site."""
+    in_ladder: int | None = None
+    """How many of those the ladder takes at each site, if not as many as for others of its tier."""
 
     def apply(self, case: Case, dialect: Dialect, site: int, value: int) -> Case:
         """Any two numbers pick a site and a value. A case with no place for the twist comes back as it is."""
@@ -78,7 +82,7 @@ def _renamed(names: Callable[[Dialect], Sequence[str]]) -> Callable[[Any, Dialec
 
 
 def _special_names(dialect: Dialect) -> Sequence[str]:
-    return (*PARAMETER_NAMES[5:], *dialect.names)
+    return (*PARAMETER_NAMES[5:], "max-age", *dialect.names)
 
 
 def _parameter_lists(case: Case) -> list[Path]:
@@ -134,14 +138,21 @@ def _root_with_calls(case: Case) -> list[Path]:
 
 
 def _with_function_named(messages: list[Message], dialect: Dialect) -> Sequence[Any]:
-    """The first call gets a name that the template knows, and so does its result."""
+    """The first call and its result get a name with punctuation, or one that the template knows."""
     at = next(at for at, message in enumerate(messages) if calls_of(message))
     is_named = [message["role"] == "tool" and "name" in message for message in messages[at + 1 : at + 2]]
     variants = []
-    for name in dialect.names:
+    for name in ("send-mail", "files.read", *dialect.names):
         renamed = Case(messages).put(("messages", at, "tool_calls", 0, "function", "name"), name)
         variants.append((renamed.put(("messages", at + 1, "name"), name) if any(is_named) else renamed).messages)
     return variants
+
+
+def _with_call_markup(_: Any, dialect: Dialect) -> Sequence[str]:
+    """What could end an argument early: the markers that no plain chat has, closing tags first."""
+    chat = "".join((*dialect.separators, *dialect.think_markup))
+    markers = [marker for marker in dialect.markers if marker not in chat]
+    return [f"x{marker}y" for marker in sorted(markers, key=lambda it: not it.startswith("</"))]
 
 
 def _repeated(messages: list[Message], _: Dialect) -> Sequence[Any]:
@@ -167,6 +178,7 @@ TWISTS: dict[str, Twist] = {
     "argument-value": Twist(
         "plain", _fields("key"), lambda _, it: (*ARGUMENT_VALUES, *(n for n in it.numbers if n > 9))
     ),
+    "code-argument": Twist("plain", _fields("key"), lambda *_: _CODE),
     "argument-name": Twist("plain", _fields("key", holder=True), _renamed(_special_names)),
     "parameter-name": Twist("plain", _parameter_lists, _with_special_parameter),
     "function-name": Twist("plain", _root_with_calls, _with_function_named),
@@ -195,6 +207,7 @@ TWISTS: dict[str, Twist] = {
     "loose-schema": Twist("wire", _fields("parameter"), _schemas(LOOSE_SCHEMAS)),
     "whitespace": Twist("hostile", _texts, texts.with_outer_whitespace),
     "marker": Twist("hostile", _texts, texts.with_markers),
+    "argument-marker": Twist("hostile", _fields("key"), _with_call_markup, in_ladder=12),
     "look-alike": Twist("hostile", _texts, texts.with_look_alikes),
     "unicode": Twist("hostile", _texts, texts.with_odd_unicode),
     "odd-name": Twist("hostile", _fields("key", holder=True), _renamed(lambda it: ['a"b', "a b", *it.markers[:3]])),
