@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
+from titofuzz.data.case import Case
 from titofuzz.data.finding import USES, Use
 from titofuzz.errors import UsageError, first_line
 from titofuzz.models.model import Model
@@ -14,7 +15,7 @@ from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation
 
 Check = TypeVar("Check", bound=Callable[[Trial], Any])
 
-FAMILIES = ("injectivity", "round-trip", "prefix", "mask", "tito", "format", "custom")
+FAMILIES = ("injectivity", "round-trip", "prefix", "mask", "tito", "format", "serving", "custom")
 _ASSERTION = Fault("assertion", "an assertion in the property failed")
 
 
@@ -34,6 +35,8 @@ class Property:
     """Imports the code under test. That may take far longer than a template is given, so it must not render."""
     remark: Callable[[Model], str | None] | None = None
     """Says, after the search, what the count of cases leaves out. It becomes the cell's reason."""
+    own_cases: Callable[[Model], Iterable[Case]] | None = None
+    """Input that matters to this property alone. The search tries it after the ladder."""
 
     @property
     def definition(self) -> str:
@@ -72,6 +75,7 @@ def register_property(
     any_feature: bool = False,
     prepare: Callable[[Model], object] | None = None,
     remark: Callable[[Model], str | None] | None = None,
+    own_cases: Callable[[Model], Iterable[Case]] | None = None,
 ) -> Callable[[Check], Check]:
     """Register a function of a `Trial`. It either uses `assert`, or yields `HELD` and `Violation`s."""
 
@@ -80,7 +84,7 @@ def register_property(
         if taken and taken.check.__qualname__ != check.__qualname__:
             raise UsageError(f"there is a property named {name!r} already")
         _REGISTERED[name] = Property(
-            name, family, check, tuple(uses), inapplicable, tuple(faults), any_feature, prepare, remark
+            name, family, check, tuple(uses), inapplicable, tuple(faults), any_feature, prepare, remark, own_cases
         )
         return check
 

@@ -179,6 +179,8 @@ def _call_traits(calls: list[dict[str, Any]], dialect: Dialect) -> Iterator[str]
 
 SCHEMA_KEYS = {"type", "description", "enum", "default", "nullable", "items", "properties", "required"}
 _LOOSE_SCHEMA_KEYS = {"anyOf", "oneOf", "additionalProperties"}
+_EXTRA_TOOL_FIELDS = {"strict": bool, "return": dict}
+"""OpenAI's clients send the first, and `get_json_schema` of transformers writes the second."""
 _JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
@@ -188,8 +190,8 @@ def tool_traits(tool: Tool) -> Iterator[str]:
     if tool.keys() != {"type", "function"} or tool["type"] != "function" or not isinstance(parameters, dict):
         yield GUESSED
         return
-    if not {"name", "description", "parameters"}.issuperset(function):
-        yield GUESSED
+    for key in function.keys() - {"name", "description", "parameters"}:
+        yield "extra-field" if type(function[key]) is _EXTRA_TOOL_FIELDS.get(key) else GUESSED
     if not isinstance(function.get("description", ""), str):
         yield GUESSED
     elif not function.get("description") or not {"properties", "required"}.issubset(parameters):
@@ -286,7 +288,7 @@ WIRE = frozenset(
     {
         *("content-form", "null-content", "argument-form", "empty-field", "empty-text", "omitted-field"),
         *("developer", "late-system", "role-order", "result-order", "result-value", "loose-schema"),
-        *("no-tool-list", "speaker-name"),
+        *("no-tool-list", "speaker-name", "extra-field"),
     }
 )
 GUESSED = "guessed"

@@ -7,7 +7,7 @@ from titofuzz.data.case import Case
 
 type Severity = Literal["note", "warning", "error"]
 type Tier = Literal["plain", "wire", "hostile"]
-type Layer = Literal["template", "tokenizer", "config", "library", "your-code"]
+type Layer = Literal["template", "tokenizer", "config", "library", "engine", "your-code"]
 type Use = Literal["rl", "sft", "serving"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity.__value__)

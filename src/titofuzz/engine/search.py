@@ -64,6 +64,9 @@ class Search:
             self.check(case, thorough=True)
         for number, case in enumerate(ladder(self.model.dialect)):
             self.check(case, thorough=number < _THOROUGH_RUNGS and case.tools is None)
+        for cell in self.cells:
+            for case in cell.property.own_cases(self.model) if cell.is_open and cell.property.own_cases else ():
+                self.check(case, [cell], thorough=True)
         self._deepen()
         for case in carried:
             self._keep_if_new(case)
