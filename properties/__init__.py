@@ -2,13 +2,14 @@
 
 from titofuzz.properties import format, injectivity, mask, prefix, round_trip, tito
 from titofuzz.properties.registry import Property, register_property, select_properties
-from titofuzz.properties.trial import Trial
+from titofuzz.properties.trial import Scope, Trial
 from titofuzz.properties.violation import HELD, Fault, Violation
 
 __all__ = [
     "HELD",
     "Fault",
     "Property",
+    "Scope",
     "Trial",
     "Violation",
     "format",

@@ -4,7 +4,6 @@ from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import calls_of
 from titofuzz.data.sequences import squeeze
 from titofuzz.data.slots import Slot, message_slots
-from titofuzz.format.markers import reads_as_ending
 from titofuzz.models.model import Model
 
 
@@ -17,7 +16,12 @@ def is_reasoning(slot: Slot, case: Case, model: Model) -> bool:
 
 def inline_reasoning_ends(text: str, model: Model) -> list[int]:
     """Where in a reply's text a marker closes reasoning."""
-    return [match.end() for match in model.think_markup.finditer(text) if reads_as_ending(match[0])]
+    return [match.end() for match in model.think_markup.finditer(text) if match[0] in model.dialect.think_closers]
+
+
+def leaves_no_room_to_reason(prompt_ending: str, model: Model) -> bool:
+    """Whether the last reasoning markup in a prompt closes the block."""
+    return model.think_markup.findall(prompt_ending)[-1:] in [[it] for it in model.dialect.think_closers]
 
 
 def without_reasoning(case: Case, model: Model) -> Case:

@@ -1,10 +1,11 @@
 """The list of properties. Adding one takes a function and the `register_property` decorator."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 from titofuzz.data.case import Case
 from titofuzz.data.finding import USES, Use
@@ -13,10 +14,9 @@ from titofuzz.models.model import Model
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation
 
-Check = TypeVar("Check", bound=Callable[[Trial], Any])
-
 FAMILIES = ("injectivity", "round-trip", "prefix", "mask", "tito", "format", "serving", "custom")
 _ASSERTION = Fault("assertion", "an assertion in the property failed")
+_FALSE = Fault("returned-false", "the property returned False")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Property:
     uses: tuple[Use, ...]
     """The uses that a violation hurts."""
     inapplicable: Callable[[Model], str | None] | None
-    """Gives the reason why the property cannot be asserted on a model."""
+    """Gives the reason why the property cannot be asserted on a model. A `Blocked` one leaves it unchecked."""
     faults: tuple[Fault, ...]
     any_feature: bool
     """Also runs on cases with a feature that the template refuses or ignores."""
@@ -44,28 +44,42 @@ class Property:
 
     def outcomes(self, trial: Trial) -> Outcomes:
         trial.restart_choices()
-        if inspect.isgeneratorfunction(self.check):
-            outcomes: Outcomes = self.check(trial)
-            return outcomes
-        return self._asserted(trial)
+        if not self._is_built_in:
+            return self._own_outcomes(trial)
+        outcomes: Outcomes = self.check(trial)
+        return outcomes
 
-    def _asserted(self, trial: Trial) -> Outcomes:
-        """A plain function states its property with `assert`, on conversations that render."""
-        if not trial.whole.ok:
+    @cached_property
+    def _is_built_in(self) -> bool:
+        return self.check.__module__.startswith("titofuzz.") and inspect.isgeneratorfunction(self.check)
+
+    def _own_outcomes(self, trial: Trial) -> Outcomes:
+        """A user's function may assert, return or yield. Whatever cannot be read as a verdict is no pass."""
+        if not trial.whole.ok and not inspect.isgeneratorfunction(self.check):
             return
         try:
-            self.check(trial)
+            result = self.check(trial)
+            for outcome in result if isinstance(result, Iterator | list | tuple) else [result]:
+                yield self._read(outcome)
         except AssertionError as error:
-            message = first_line(error)
-            yield Violation(_ASSERTION, details=lambda: [message])
-        else:
-            yield HELD
+            yield Violation(_ASSERTION, details=[first_line(error)].copy)
+
+    def _read(self, outcome: Any) -> Violation | None:
+        if outcome is HELD or isinstance(outcome, Violation):
+            return outcome
+        if isinstance(outcome, bool) or getattr(outcome, "dtype", None) == "bool":
+            return HELD if outcome else Violation(_FALSE)
+        if inspect.iscoroutine(outcome):
+            outcome.close()
+        raise UsageError(
+            f"the property gave a {type(outcome).__name__}; it should assert, or give True, False, HELD or a Violation"
+        )
 
 
 _REGISTERED: dict[str, Property] = {}
 
 
-def register_property(
+def register_property[Check: Callable[[Trial], Any]](
     name: str,
     *,
     family: str = "custom",
@@ -77,7 +91,7 @@ def register_property(
     remark: Callable[[Model], str | None] | None = None,
     own_cases: Callable[[Model], Iterable[Case]] | None = None,
 ) -> Callable[[Check], Check]:
-    """Register a function of a `Trial`. It either uses `assert`, or yields `HELD` and `Violation`s."""
+    """Register a function of a `Trial`. It uses `assert`, returns a bool, or yields `HELD` and `Violation`s."""
 
     def register(check: Check) -> Check:
         taken = _REGISTERED.get(name)

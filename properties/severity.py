@@ -1,22 +1,38 @@
-"""The one table that decides severity. Where several rows match, the mildest wins."""
+"""How severe a finding is: as its fault says, unless an excuse applies to this one finding."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from titofuzz.data.finding import SEVERITIES, Severity, Use
+from titofuzz.data.finding import SEVERITIES, Excuse, Severity, Use, at_least
 from titofuzz.properties.violation import Fault
-from titofuzz.strategies.traits import GUESSED, UNSUPPORTED, tier_of
-
-_ABOUT_A_MISSING_FEATURE = frozenset({"no-room-for-text", "system-unused", "basics-refused"})
-"""Only input that the template does not support can show these, so that does not excuse them."""
+from titofuzz.strategies.traits import GUESSED, UNSUPPORTED, UNUSUAL, tier_of
 
 
-def severity_of(fault: Fault, traits: Collection[str], hurts: Iterable[Use], uses: Collection[Use]) -> Severity:
-    tier = tier_of(traits)
-    at_stake = [use for use in hurts if use in uses]
-    rows: list[Severity] = [fault.severity]
-    if GUESSED in traits or (UNSUPPORTED in traits and fault.kind not in _ABOUT_A_MISSING_FEATURE):
-        rows.append("note")
-    is_expected_input = tier == "plain" or (tier == "wire" and "serving" in at_stake)
-    if not at_stake or not (is_expected_input or fault.any_tier):
-        rows.append("warning")
-    return min(rows, key=SEVERITIES.index)
+class Grade(NamedTuple):
+    severity: Severity
+    excuses: list[Excuse]
+
+
+def grade(fault: Fault, traits: Collection[str], hurts: Collection[Use], uses: Collection[Use]) -> Grade:
+    """`traits` are those of the shrunk case. Shrinking has tried it without each of them, and the fault went away."""
+    lowering = [
+        (level, it) for level, it in _excuses(fault, traits, hurts, uses) if not at_least(level, fault.severity)
+    ]
+    own = [Excuse(fault.kind, fault.excuse)] if fault.excuse else []
+    severity = min((level for level, _ in lowering), key=SEVERITIES.index, default=fault.severity)
+    return Grade(severity, [*own, *(excuse for _, excuse in lowering)])
+
+
+def _excuses(
+    fault: Fault, traits: Collection[str], hurts: Collection[Use], uses: Collection[Use]
+) -> Iterator[tuple[Severity, Excuse]]:
+    tier, at_stake = tier_of(traits), [use for use in hurts if use in uses]
+    if GUESSED in traits:
+        yield "note", Excuse("guessed-input", "it takes a key, role or variable that no standard has")
+    if UNSUPPORTED in traits and not fault.of_missing_feature:
+        yield "note", Excuse("unsupported-feature", "it takes a feature that the template refuses or shows no sign of")
+    if not at_stake:
+        yield "warning", Excuse("other-use", f"it hurts only {', '.join(hurts)}, which was not asked for")
+    if not fault.any_tier and (tier == "hostile" or (tier == "wire" and "serving" not in at_stake)):
+        needed = ", ".join(sorted(UNUSUAL.intersection(traits) - {UNSUPPORTED}))
+        yield "warning", Excuse(f"{tier}-input", f"it takes input that training data need not have ({needed})")

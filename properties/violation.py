@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from titofuzz.data.case import Case, Path
-from titofuzz.data.finding import Layer, Severity, Tier
+from titofuzz.data.finding import Layer, Severity, Tier, Use
 from titofuzz.data.rendering import Place, Rendered
 
 
@@ -28,6 +28,8 @@ class Fault:
     """For a milder reading of a worse fault: what the property has to have seen to choose it."""
     workaround: str | None = None
     """In a few words, what makes the model usable in spite of it."""
+    hurts: tuple[Use, ...] | None = None
+    """In place of the uses that its property names."""
     usual: bool = False
     """True of nearly every model."""
     of_missing_feature: bool = False
@@ -72,6 +74,8 @@ class Violation:
     """Wrong text in the first side's render. Blame goes to the line that wrote it."""
     tier: Tier | None = None
     """For a fault that needs more than the case, such as a non-canonical sample, to show."""
+    subject: str | None = None
+    """What `{subject}` in the summary stands for, if not the role and field."""
     details: Callable[[], Sequence[str]] | None = None
     """Called only for the violation that is reported."""
 

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from hypothesis import strategies as st
 
 from titofuzz.format.dialect import Dialect
-from titofuzz.format.markers import reads_as_ending
+from titofuzz.format.markers import are_partners
 
 SENTENCES = (
     "What is the weather in Oslo?",
@@ -69,9 +69,9 @@ def plain_texts() -> st.SearchStrategy[str]:
 
 def with_markers(text: str, dialect: Dialect) -> list[str]:
     """The template's own markers and separators inside the text: once, twice, in pairs and at either edge."""
-    markers = [*sorted(dialect.think_markup, key=reads_as_ending, reverse=True), *dialect.markers]
+    markers = [*dialect.think_closers, *dialect.think_markup, *dialect.markers]
     markers = [marker for marker in dict.fromkeys(markers) if not marker.isalpha()]
-    pairs = [(one, two) for one in markers for two in markers if one != two and _letters(one) == _letters(two)]
+    pairs = [(one, two) for one in markers for two in markers if are_partners(one, two)]
     groups = [
         [f"{text}{marker}y{marker}z" for marker in markers],
         [f"{text}{separator}y" for separator in dialect.separators],
@@ -122,7 +122,3 @@ def lengthened(text: str, dialect: Dialect) -> Sequence[str]:
     mined = sorted(number + 2 for number in dialect.numbers if 8 <= number <= 200_000)
     lengths = [*mined[-4:], 300, 2_100]
     return [(f"{text} lorem ipsum" * (length // 12 + 1))[:length] + "z" for length in lengths]
-
-
-def _letters(marker: str) -> str:
-    return "".join(filter(str.isalpha, marker))

@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
 from titofuzz.data.case import Case, Message, Tool
 from titofuzz.data.finding import Tier
 from titofuzz.data.messages import REASONING_FIELDS, ROLES, arguments_of, calls_of, is_text_part, reasoning_of, text_of
 from titofuzz.data.slots import Slot, slots_of
+from titofuzz.format.chat_format import per_model
 from titofuzz.format.dialect import Dialect
 from titofuzz.format.markers import any_of
 from titofuzz.models.model import Model
@@ -26,9 +27,7 @@ def traits_of(case: Case, model: Model, slots: list[Slot] | None = None) -> froz
             traits.update(tool_traits(tool))
     elif dialect.needs_tools or ("calls" in traits and dialect.calls_need_tools):
         traits.add("no-tool-list")
-    known: dict[str, frozenset[str]] = model.memo.setdefault("text traits", {})
-    if len(known) > 20_000:
-        known.clear()
+    of_text = _text_traits_for(model)
     for slot in slots_of(case) if slots is None else slots:
         if slot.is_key:
             traits.update(key_traits(slot.value))
@@ -37,13 +36,16 @@ def traits_of(case: Case, model: Model, slots: list[Slot] | None = None) -> froz
             traits.update(name_traits(slot.value))
             traits.update(["keyword"] * (slot.value in dialect.names))
         elif slot.is_text and slot.value:
-            if slot.value not in known:
-                known[slot.value] = frozenset(text_traits(slot.value, model))
             is_code = slot.field == "argument" and _INDENTED.fullmatch(slot.value)
-            traits |= known[slot.value] - {"outer-whitespace"} | {"indentation"} if is_code else known[slot.value]
+            traits |= of_text(slot.value) - {"outer-whitespace"} | {"indentation"} if is_code else of_text(slot.value)
     if any(trait in traits and not support.usable for trait, support in _features(dialect)):
         traits.add(UNSUPPORTED)
     return frozenset(traits)
+
+
+@per_model
+def _text_traits_for(model: Model) -> Callable[[str], frozenset[str]]:
+    return lru_cache(20_000)(lambda text: frozenset(text_traits(text, model)))
 
 
 def _features(dialect: Dialect) -> Iterator[tuple[str, Any]]:

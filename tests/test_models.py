@@ -7,7 +7,7 @@ from jinja2 import TemplateError
 import titofuzz
 from titofuzz.errors import LoadError
 from titofuzz.format.dialect import Support
-from titofuzz.properties.mask.tags import library_mask, quick_mask
+from titofuzz.properties.mask.loss_mask import library_mask, quick_mask
 from titofuzz.strategies import cases
 
 REPLY = "{{- text_of(message.content) -}}"

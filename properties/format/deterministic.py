@@ -40,7 +40,7 @@ assert ids_at(2026, 1, 15, 12) == ids_at(2031, 7, 29, 3, 41, 17), "the ids depen
 def deterministic(trial: Trial) -> Outcomes:
     """The ids do not depend on the clock, chance or key order."""
     whole, case = trial.whole, trial.case
-    if not whole.ok:
+    if not whole.text:
         return
     today = _TODAY.search(whole.text) if len(case.messages) == 1 else None
     is_own = today and today["year"] not in repr((case, trial.model.kwargs))

@@ -15,15 +15,18 @@ SHAPE_REFUSED = Fault(
     "the template refuses a shape that clients send, although it renders the plain equivalent",
     "Accept this shape too, or convert it before rendering.",
     severity="warning",
+    excuse="the same conversation renders in the template's own shapes",
+    workaround="convert requests to the template's own shapes",
+    in_data="error",
 )
 BASICS_REFUSED = Fault(
     "basics-refused",
     "the template refuses every user message, every reply, or every result of a call that it renders",
     "Look at the condition that raises. Without this input no chat or tool loop can go on.",
     once=True,
-    severity="warning",
+    of_missing_feature=True,
 )
-REFUSED = Fault("refused", "the template refuses this conversation on purpose", severity="note")
+REFUSED = Fault("refused", "the template refuses this conversation on purpose", severity="note", in_data="error")
 
 _CRASH_SCRIPT = """try:
     text(messages[:{end}], add_generation_prompt={prompt})

@@ -1,7 +1,7 @@
 """The tokenizer, its configuration and the template fit together."""
 
-import re
-
+from titofuzz.format.chat_format import per_model
+from titofuzz.format.markers import markers_in
 from titofuzz.models.model import Model
 from titofuzz.properties.format.untrained import UNTRAINED, UNTRAINED_STOP, read_embeddings, tokens_are_trained
 from titofuzz.properties.registry import register_property
@@ -16,6 +16,7 @@ BOS_AGAIN = Fault(
     "config",
     once=True,
     severity="warning",
+    workaround="tokenize with add_special_tokens=False",
 )
 NO_BOS = Fault(
     "bos-missing",
@@ -23,6 +24,7 @@ NO_BOS = Fault(
     "Start the template with `{{ bos_token }}`.",
     once=True,
     severity="warning",
+    workaround="add BOS yourself if the model was trained with it",
 )
 PAD_IS_STOP = Fault(
     "pad-is-stop",
@@ -31,6 +33,7 @@ PAD_IS_STOP = Fault(
     "config",
     once=True,
     severity="warning",
+    workaround="give pad a token of its own",
 )
 MARKER_SPLIT = Fault(
     "marker-split",
@@ -39,6 +42,7 @@ MARKER_SPLIT = Fault(
     "config",
     once=True,
     severity="warning",
+    workaround="add the marker as a special token",
 )
 LOADER = Fault(
     "loader-disagrees",
@@ -47,6 +51,7 @@ LOADER = Fault(
     "library",
     once=True,
     severity="warning",
+    workaround="load with PreTrainedTokenizerFast",
 )
 EOS_UNUSED = Fault(
     "eos-unused",
@@ -54,8 +59,6 @@ EOS_UNUSED = Fault(
     layer="config",
     severity="note",
 )
-
-_RESERVED_LOOK = re.compile(r"<[|｜][^<>]+>|<[^<>]+[|｜]>|<(start|end)_of_\w+>")
 
 
 def _nothing_to_compare(model: Model) -> str | None:
@@ -121,12 +124,18 @@ def _stop_is_distinct(trial: Trial) -> Outcomes:
             )
 
 
+@per_model
+def _split_markers(model: Model) -> list[str]:
+    """Those that part turns, and those with a bar, which no prose has. A plain tag may be meant as text."""
+    framing = model.framing()
+    structure = framing.generation_prompt + framing.tail
+    reserved = (it for it in markers_in(model.dialect.markers) if "|" in it or "｜" in it or it in structure)
+    return [it for it in reserved if it not in model.control_ids and it not in model.dialect.think_markup]
+
+
 def _markers_are_tokens(trial: Trial) -> Violation | None:
     model = trial.model
-    if "split markers" not in model.memo:
-        reserved = filter(_RESERVED_LOOK.fullmatch, model.dialect.markers)
-        model.memo["split markers"] = [it for it in reserved if it not in model.control_ids]
-    for marker in model.memo["split markers"]:
+    for marker in _split_markers(model):
         if marker in trial.whole.text and "marker-text" not in trial.traits:
             script = f"assert {marker!r} not in text(messages{trial.how}) or {marker!r} in tokenizer.get_added_vocab()"
             details = [f"{marker} is {len(model.encode(marker))} tokens."]

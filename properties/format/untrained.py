@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from titofuzz.format.chat_format import per_model
 from titofuzz.models.model import Model
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
@@ -16,7 +17,6 @@ UNTRAINED_STOP = Fault(
 UNTRAINED = Fault(
     "untrained-token", "the template writes a control token that was never trained", _REMEDY, "config", once=True
 )
-_MEMO = "untrained rows"
 _SCRIPT = """import ml_dtypes
 import numpy as np
 from safetensors import safe_open
@@ -36,20 +36,21 @@ _TESTS = {
 }
 
 
-def read_embeddings(model: Model) -> None:
-    if model.spec.weights and _MEMO not in model.memo:
-        from titofuzz.models.weights import untrained_rows  # Only this option needs numpy and safetensors.
+@per_model
+def read_embeddings(model: Model) -> list["Untrained"]:
+    if not model.spec.weights:
+        return []
+    from titofuzz.models.weights import untrained_rows  # Only this option needs numpy and safetensors.
 
-        used = [model.control_ids[marker] for marker in model.dialect.markers if marker in model.control_ids]
-        model.memo[_MEMO] = untrained_rows(model, sorted({*used, *model.terminator_ids}))
+    used = [model.control_ids[marker] for marker in model.dialect.markers if marker in model.control_ids]
+    return untrained_rows(model, sorted({*used, *model.terminator_ids}))
 
 
 def tokens_are_trained(trial: Trial) -> Outcomes:
     model = trial.model
-    read_embeddings(model)
     if not model.spec.weights or "marker-text" in trial.traits:
         return
-    ids, untrained = trial.whole.ids, model.memo[_MEMO]
+    ids, untrained = trial.whole.ids, read_embeddings(model)
     stops = {turn.closed.ids[turn.stop] for turn in trial.turns if turn.stop is not None}
     for fault in (UNTRAINED_STOP, UNTRAINED):
         rows = [row for row in untrained if _ends_replies(model, row.id) == (fault is UNTRAINED_STOP)]

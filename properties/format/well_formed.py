@@ -8,13 +8,13 @@ from typing import Any
 from titofuzz.data.case import Path, to_json
 from titofuzz.data.messages import calls_of
 from titofuzz.data.slots import Slot
+from titofuzz.format import specimens
+from titofuzz.format.chat_format import per_model
 from titofuzz.models.model import Model
+from titofuzz.properties.preconditions import lacks_text
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import lacks_text
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
-from titofuzz.strategies.ladder import conversation
-from titofuzz.strategies.sketch import fit
 
 _TOJSON = "Write the value with `tojson`."
 PYTHON_REPR = Fault("python-repr", "{subject} is written as a Python literal", _TOJSON)
@@ -24,11 +24,14 @@ TOOLS_AS_REPR = Fault(
     _TOJSON,
     once=True,
     severity="warning",
+    excuse="only the declaration is affected, which no parser reads",
+    workaround="keep the model's own notation",
 )
 TWICE = Fault(
     "double-encoded",
     "arguments given as a JSON string are encoded a second time",
     "Write them as they are if `arguments is string`.",
+    workaround="pass arguments as a dict",
 )
 UNESCAPED = Fault("unescaped", "{subject} is put between quotes without being escaped", _TOJSON)
 
@@ -81,15 +84,15 @@ def foreign_notation(trial: Trial) -> Outcomes:
 
 
 def unescaped(trial: Trial) -> Outcomes:
-    tagged = trial.tagged
-    for slot, tag in tagged.tags:
+    marked = trial.marked
+    for slot, word in marked.marks:
         if (
-            tag in tagged.places
+            word in marked.places
             and slot.field != "name"
             and ('"' in slot.value or "\\" in slot.value or "\n" in slot.value)
         ):
             openers = ('": "', '":"', '="') if '"' in slot.value else ('": "', '":"')
-            opener = next((it for it in openers if f'{it}{slot.value}{tag}"' in tagged.rendered.text), None)
+            opener = next((it for it in openers if f'{it}{slot.value}{word}"' in marked.rendered.text), None)
             raw = f'{opener}{slot.value}"'
             yield _shows(trial, UNESCAPED, slot.role, slot.field, raw) if opener and raw in trial.whole.text else HELD
 
@@ -107,30 +110,30 @@ MISCREDITED = Fault(
 )
 
 
-def _tagged_violation(trial: Trial, fault: Fault, slot: Slot, assertion: str, excerpt: str) -> Violation:
-    script = f"""# The same conversation, with a tag after each text.
+def _marked_violation(trial: Trial, fault: Fault, slot: Slot, assertion: str, excerpt: str) -> Violation:
+    script = f"""# The same conversation, with a mark after each text.
 rendered = '' if refuses(**twin{trial.how}) else text(**twin{trial.how})
 assert not rendered or {assertion}, rendered"""
-    rendered = trial.tagged.rendered
+    rendered = trial.marked.rendered
     return Violation(
-        fault, slot.role, slot.field, script, [side("tagged", rendered)], twin=rendered.case, excerpt=excerpt
+        fault, slot.role, slot.field, script, [side("marked", rendered)], twin=rendered.case, excerpt=excerpt
     )
 
 
 def reordered(trial: Trial) -> Outcomes:
-    places = trial.tagged.places
+    places = trial.marked.places
     # Formats differ on where instructions go and on whether calls and results interleave.
     for field in ("content", "name"):
-        shown = [(slot, tag) for slot, tag in trial.tagged.tags if slot.field == field and tag in places]
-        shown = [(slot, tag) for slot, tag in shown if slot.role in ("user", "assistant", "tool")]
+        shown = [(slot, word) for slot, word in trial.marked.marks if slot.field == field and word in places]
+        shown = [(slot, word) for slot, word in shown if slot.role in ("user", "assistant", "tool")]
         for (earlier, before), (slot, after) in pairwise(shown):
             sorted_on_purpose = earlier.role == slot.role == "tool" and (
                 "result-order" in trial.traits or "result-value" in trial.traits
             )
-            if places[before] < places[after] or sorted_on_purpose or trial.tagged.rendered.text.count(after) > 1:
+            if places[before] < places[after] or sorted_on_purpose or trial.marked.rendered.text.count(after) > 1:
                 yield HELD
             else:
-                yield _tagged_violation(
+                yield _marked_violation(
                     trial, REORDERED, slot, f"rendered.find({before!r}) < rendered.find({after!r})", after
                 )
     if places:
@@ -138,28 +141,27 @@ def reordered(trial: Trial) -> Outcomes:
 
 
 def repeated(trial: Trial) -> Outcomes:
-    """A template that asks for a verdict on the conversation may well quote from it."""
-    tagged = trial.tagged
-    for slot, tag in tagged.tags if tagged.repeats and not trial.dialect.is_for_another_task else ():
-        if slot.field in ("content", "reasoning", "argument") and tagged.rendered.text.count(tag) > 1:
-            yield _tagged_violation(trial, REPEATED, slot, f"rendered.count({tag!r}) <= 1", tag)
+    marked = trial.marked
+    for slot, word in marked.marks if marked.repeats else ():
+        if slot.field in ("content", "reasoning", "argument") and marked.rendered.text.count(word) > 1:
+            yield _marked_violation(trial, REPEATED, slot, f"rendered.count({word!r}) <= 1", word)
 
 
 def miscredited(trial: Trial) -> Outcomes:
     """What labels a result stands between it and the turn or result before it."""
-    tagged, messages = trial.tagged, trial.case.messages
-    names = {slot.path[1:4:2]: tag for slot, tag in tagged.tags if slot.field == "name" and slot.role == "assistant"}
+    marked, messages = trial.marked, trial.case.messages
+    names = {slot.path[1:4:2]: word for slot, word in marked.marks if slot.field == "name" and slot.role == "assistant"}
     if len(names) < 2 or "result-order" in trial.traits:
         return
     ids = {key: messages[key[0]]["tool_calls"][key[1]].get("id") for key in names}
     ids = {key: id for key, id in ids.items() if isinstance(id, str) and len(id) >= _DISTINCTIVE_ID}
-    text = tagged.rendered.text
-    for slot, tag in tagged.tags:
-        if slot.role != "tool" or (end := tagged.places.get(tag)) is None:
+    text = marked.rendered.text
+    for slot, word in marked.marks:
+        if slot.role != "tool" or (end := marked.places.get(word)) is None:
             continue
         caller = next(at for at in range(slot.path[1], -1, -1) if messages[at]["role"] != "tool")
         own = (caller, slot.path[1] - caller - 1)
-        start = max((at for at in tagged.places.values() if at < end), default=0)
+        start = max((at for at in marked.places.values() if at < end), default=0)
         start = max([start, *(stop.end() for stop in trial.model.stop_text.finditer(text, start, end))][:2])
         label = text[start + 1 : end]
         suspects = [
@@ -170,17 +172,14 @@ def miscredited(trial: Trial) -> Outcomes:
             if other in label
         ]
         if suspects:
-            before_result = f"rendered.partition({tag!r})[0][-{len(label)}:]"
-            yield _tagged_violation(trial, MISCREDITED, slot, f"{suspects[0]!r} not in {before_result}", tag)
+            before_result = f"rendered.partition({word!r})[0][-{len(label)}:]"
+            yield _marked_violation(trial, MISCREDITED, slot, f"{suspects[0]!r} not in {before_result}", word)
         else:
             yield HELD
 
 
 UNBALANCED = Fault(
-    "unbalanced",
-    "a tag in a tool call is opened and not closed, or the reverse",
-    "Write both, once each.",
-    severity="warning",
+    "unbalanced", "a tag in a tool call is opened and not closed, or the reverse", "Write both, once each."
 )
 _SCRIPT = """prompt = text(messages[:{index}], add_generation_prompt=True)
 reply = text(messages[:{index} + 1]).removeprefix(prompt)
@@ -200,16 +199,13 @@ def unbalanced(trial: Trial) -> Outcomes:
                 return
 
 
+@per_model
 def _call_tags(model: Model) -> list[tuple[str, str]]:
     """Pairs that a conversation without calls never has: a pattern for `<call>` or `<call name=…`, and `</call>`."""
-    if "call tags" not in model.memo:
-        chat = fit(conversation("ua"), model.dialect)
-        usual = model.render(chat).text + model.render(chat.upto(1), True).text
-        markers = [it for it in model.dialect.markers if it not in usual and not model.think_markup.search(it)]
-        paired = [marker for marker in markers if f"</{marker[1:]}" in markers]
-        model.memo["call tags"] = [(rf"{re.escape(it[:-1])}[ =>]", f"</{it[1:]}") for it in paired]
-    pairs: list[tuple[str, str]] = model.memo["call tags"]
-    return pairs
+    framing = model.framing()
+    usual = framing.render(specimens.user, specimens.reply).text + framing.render(specimens.user).text
+    markers = [it for it in model.dialect.markers if it not in usual and not model.think_markup.search(it)]
+    return [(rf"{re.escape(it[:-1])}[ =>]", f"</{it[1:]}") for it in markers if f"</{it[1:]}" in markers]
 
 
 @register_property(
@@ -220,7 +216,7 @@ def _call_tags(model: Model) -> list[tuple[str, str]]:
 )
 def well_formed(trial: Trial) -> Outcomes:
     """No Python repr, doubly encoded or unescaped value, repeated or reordered text, or miscredited result."""
-    if not trial.whole.ok or not trial.tagged.places:
+    if not trial.whole.ok or not trial.marked.places:
         return
     yield from foreign_notation(trial)
     yield from unescaped(trial)

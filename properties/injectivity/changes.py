@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import REMOVE, Case, to_json
 from titofuzz.data.messages import calls_of
 from titofuzz.data.slots import Slot
 from titofuzz.format.markers import MARKER
+from titofuzz.format.marks import fresh_marks
 from titofuzz.properties.trial import Trial
 
 _PIECE = re.compile(rf"{MARKER.pattern}|\w+|\s+|.", re.VERBOSE | re.DOTALL)
@@ -86,7 +88,7 @@ def structure_changes(case: Case, index: int) -> Iterator[Change]:
 
 def _other_text(case: Case, slot: Slot) -> str:
     taken = to_json(case.get(slot.path[:-1])) if slot.is_key else slot.value
-    return next(text for text in ("z", "y", "zqother") if text not in taken) if "zqother" not in taken else "zqelse"
+    return next(text for text in chain("zy", fresh_marks(case)) if text not in taken)
 
 
 def _other_value(value: Any) -> Any:

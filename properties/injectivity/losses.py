@@ -1,9 +1,10 @@
 """The ways in which part of a conversation fails to reach the ids, and how to tell which it was."""
 
-from titofuzz.data.case import Case
+from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.slots import Slot
 from titofuzz.format.dialect import Support
+from titofuzz.format.marks import fresh_marks, mark
 from titofuzz.properties.injectivity.changes import (
     Change,
     collides,
@@ -14,7 +15,7 @@ from titofuzz.properties.shared_faults import MARKUP, NORMALIZED
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import Fault
 
-_NEUTRAL_NAME = "zqnameqz"
+_NEUTRAL_NAME = mark("name")
 _RENDER_OR_REFUSE = "Render it, or refuse the input with `raise_exception`."
 VANISHES = Fault("vanishes", "{subject} never reaches the ids", _RENDER_OR_REFUSE)
 PART_LOST = Fault("part-lost", "part of {subject} never reaches the ids", "Render the whole text, or refuse it.")
@@ -26,26 +27,61 @@ NO_ROOM = Fault(
     "Keep such text out of the data, or make the template render or refuse it.",
     once=True,
     severity="warning",
+    excuse="the same text shows without the call, and no call ever shows any",
+    workaround="keep text out of turns with calls",
+    of_missing_feature=True,
+    in_data="error",
 )
 NAME_IN_ID = Fault(
     "name-only-in-id",
     "a call's id is written in place of its name, so the name is lost unless the id holds it",
     "Give calls ids in the form that the model writes, or render the name.",
     once=True,
-    severity="warning",
+    workaround="give calls ids in the model's own form",
+    of_row=False,
 )
 NOT_A_CHAT = Fault(
     "not-a-chat",
-    "the template is for another task than chat, and loses a chat's texts or roles",
-    "Refuse what it cannot render.",
+    "the template is not for chat: {subject}",
+    "Use it for its own task only.",
+    once=True,
+    of_missing_feature=True,
+)
+NO_ROOM_TO_REASON = Fault(
+    "no-room-for-reasoning",
+    "the template keeps the reasoning of only some kinds of turn, and drops that of the others",
+    "Render the reasoning of every turn that the model is trained on.",
     once=True,
     severity="warning",
+    excuse="the other kind of turn shows its reasoning, and this kind has no frame for any",
+    workaround="keep such reasoning out of the data",
+    hurts=("rl", "sft"),
+    in_data="error",
+)
+REASONING_OFF = Fault(
+    "reasoning-off",
+    "reasoning is left out unless a switch asks for it",
+    severity="note",
+    excuse="the same reasoning shows under another setting of the switches",
+    in_data="error",
 )
 SWITCHED_OFF = Fault(
-    "switched-off", "with this switch, {subject} never reaches the ids", _RENDER_OR_REFUSE, severity="warning"
+    "switched-off",
+    "with this switch, {subject} never reaches the ids",
+    _RENDER_OR_REFUSE,
+    severity="warning",
+    excuse="the same value shows without the switch",
+    workaround="leave the switch unset",
+    in_data="error",
 )
 SCHEMA_DETAIL = Fault(
-    "schema-detail", "{subject} never reaches the ids", "Write the schema with `tojson`.", once=True, severity="warning"
+    "schema-detail",
+    "{subject} never reaches the ids",
+    "Write the schema with `tojson`.",
+    once=True,
+    severity="warning",
+    excuse="the tool and its parameters' names do show",
+    workaround="repeat what matters in the description",
 )
 PARAMETER_DESCRIPTION = Fault(
     "parameter-description",
@@ -53,13 +89,16 @@ PARAMETER_DESCRIPTION = Fault(
     SCHEMA_DETAIL.remedy,
     once=True,
     severity="warning",
+    excuse="the parameter's name does show",
+    workaround="describe parameters in the tool's description",
+    in_data="error",
 )
 SYSTEM_UNUSED = Fault(
     "system-unused",
-    "the template tests for a system message, and never writes its text",
+    "the template tests for a system message or frames it, and never writes its text",
     _RENDER_OR_REFUSE,
     once=True,
-    severity="warning",
+    workaround="put the system text in the first user message",
 )
 TYPES = Fault(
     "type-collision",
@@ -67,19 +106,39 @@ TYPES = Fault(
     "Write every value with `tojson`, or parse calls with their schema at hand.",
     once=True,
     severity="warning",
+    excuse="the value shows, and only its type is lost",
+    workaround="parse calls with their schema",
+    of_row=False,
 )
 RESULT_AS_USER = Fault(
-    "result-as-user", "a tool result gives the same ids as a user message", "Mark it.", once=True, severity="warning"
+    "result-as-user",
+    "a tool result gives the same ids as a user message",
+    "Mark it.",
+    once=True,
+    severity="warning",
+    excuse="the result's text shows",
+    workaround="mark results in their text",
 )
-OLD_REASONING = Fault("old-reasoning", "reasoning is dropped from earlier turns", severity="note")
+OLD_REASONING = Fault(
+    "old-reasoning",
+    "reasoning is dropped from earlier turns",
+    severity="note",
+    excuse="the same reasoning shows while its turn is the last",
+)
 TRIMMED = Fault("trimmed", "whitespace around a text is trimmed", severity="note")
 IDS = Fault("id-not-rendered", "call ids are not rendered", severity="note")
-IGNORED = Fault("ignored", "the template ignores {subject}", severity="note")
+IGNORED = Fault(
+    "ignored",
+    "the template ignores {subject}",
+    severity="note",
+    excuse="the template neither reads this feature nor writes anything for it",
+    in_data="error",
+)
 SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user's", severity="note")
 
 LOSSES = [
     *(VANISHES, PART_LOST, ROLE, ORDER, NO_ROOM, NOT_A_CHAT, NAME_IN_ID, SWITCHED_OFF, SCHEMA_DETAIL, TYPES),
-    *(PARAMETER_DESCRIPTION, SYSTEM_UNUSED),
+    *(PARAMETER_DESCRIPTION, SYSTEM_UNUSED, NO_ROOM_TO_REASON, REASONING_OFF),
     *(RESULT_AS_USER, OLD_REASONING, MARKUP, TRIMMED, NORMALIZED, IDS, IGNORED, SYSTEM_AS_USER),
 ]
 
@@ -90,8 +149,7 @@ def classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
     if change.what != "value":
         return {"type": TYPES, "edges": TRIMMED, "form": NORMALIZED}[change.what], slot.field
     dialect, field = trial.dialect, _widest_loss(trial, slot)
-    is_spoken = slot.field == "content" and slot.role in ("user", "assistant")
-    if (dialect.is_for_another_task and is_spoken) or (dialect.quotes_chat and field == "call"):
+    if dialect.other_task:
         return NOT_A_CHAT, field
     if slot.field == "id":
         return IDS, slot.field
@@ -104,7 +162,9 @@ def classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
         return NO_ROOM, field
     support = {"system": dialect.system, "tools": dialect.tools, "tool": dialect.results}.get(slot.role)
     if (dialect.calls if field == "call" else support) is Support.IGNORED:
-        return SYSTEM_UNUSED if slot.role == "system" and dialect.names_system else IGNORED, field
+        return IGNORED, field
+    if slot.role == "system" and dialect.system is Support.PARTIAL:
+        return SYSTEM_UNUSED, field
     if slot.role == "assistant" and slot.field == "name" and _id_shows(trial, slot):
         return NAME_IN_ID, slot.field
     if field in ("call", "tool") and _shows_without_switches(trial, slot):
@@ -132,8 +192,8 @@ def _widest_loss(trial: Trial, slot: Slot) -> str:
     """A call or tool that goes missing as a whole is one loss, not one for each of its fields."""
     size = 2 if slot.role == "tools" else 4
     if slot.role == "tools" or slot.path[2] == "tool_calls":
-        own = [tag for other, tag in trial.tagged.tags if other.path[:size] == slot.path[:size]]
-        if trial.tagged.rendered.ok and not any(tag in trial.tagged.places for tag in own):
+        own = [word for other, word in trial.marked.marks if other.path[:size] == slot.path[:size]]
+        if trial.marked.rendered.ok and not any(word in trial.marked.places for word in own):
             return "tool" if slot.role == "tools" else "call"
     if slot.role == "tools" and len(slot.path) > 5 and (slot.field == "parameter" or _parameter_is_lost(trial, slot)):
         return "parameter"
@@ -151,12 +211,25 @@ def _parameter_is_lost(trial: Trial, slot: Slot) -> bool:
 
 
 def _classify_reasoning(trial: Trial, slot: Slot) -> Fault:
-    messages, index = trial.case.messages, slot.path[1]
-    if any(later["role"] != "tool" and not calls_of(later) for later in messages[index + 1 :]):
-        return OLD_REASONING
-    shape = "call" if calls_of(messages[index]) else "reply"
-    is_asked_for = "switch" in trial.traits
-    return IGNORED if shape not in trial.dialect.reasoning_shown_on or is_asked_for else VANISHES
+    """Each milder reading needs the same reasoning to show somewhere else."""
+    model, dialect, index = trial.model, trial.dialect, slot.path[1]
+    if dialect.reasoning is Support.IGNORED:
+        return IGNORED
+    word = next(fresh_marks(trial.case))
+    as_last = slot.set(trial.case.upto(index + 1), word)
+    if word in (text := model.render(as_last).text):
+        is_old = any(later["role"] != "tool" and not calls_of(later) for later in trial.case.messages[index + 1 :])
+        return OLD_REASONING if is_old else VANISHES
+    if not text or (slot.field == "reasoning" and text != model.render(as_last.put(slot.path, REMOVE)).text):
+        return VANISHES  # The frame is there, and the value is not.
+    own = trial.case.kwargs
+    for kwargs in ({}, *(base | {name: value} for base in (own, {}) for name, value in dialect.switches)):
+        if word in model.render(Case(as_last.messages, as_last.tools, kwargs)).text:
+            is_thinking_switch = model.framing(kwargs).generation_prompt != trial.framing.generation_prompt
+            return REASONING_OFF if kwargs or is_thinking_switch else SWITCHED_OFF
+    shape = "call" if calls_of(as_last.messages[-1]) else "reply"
+    shown_on = dialect.reasoning_shown_on
+    return NO_ROOM_TO_REASON if shown_on and shape not in shown_on else VANISHES
 
 
 def _classify_piece(trial: Trial, slot: Slot, span: tuple[int, int]) -> Fault:
@@ -175,12 +248,12 @@ def _classify_piece(trial: Trial, slot: Slot, span: tuple[int, int]) -> Fault:
 def classify_structure(trial: Trial, index: int, change: Change) -> Fault | None:
     """None if the message does not show at all, which is reported as that."""
     message = trial.case.messages[index]
-    own = [tag for slot, tag in trial.tagged.tags if slot.path[:2] == ("messages", index)]
-    if not all(tag in trial.tagged.places for tag in own) or not (text_of(message).strip() or change.what == "order"):
+    own = [word for slot, word in trial.marked.marks if slot.path[:2] == ("messages", index)]
+    if not all(word in trial.marked.places for word in own) or not (text_of(message).strip() or change.what == "order"):
         return None
     if change.what == "order":
         return ORDER
-    if trial.dialect.is_for_another_task:
+    if trial.dialect.other_task:
         return NOT_A_CHAT
     # After a result, or out of turn, a reply may go on under the header before it, as any other role's text would.
     if message["role"] == "assistant" and (trial.case.messages[index - 1]["role"] != "user" or index == 0):

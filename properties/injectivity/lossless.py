@@ -15,6 +15,7 @@ from titofuzz.properties.injectivity.changes import (
 )
 from titofuzz.properties.injectivity.losses import (
     LOSSES,
+    NOT_A_CHAT,
     classify,
     classify_structure,
 )
@@ -41,7 +42,7 @@ def lossless(trial: Trial) -> Outcomes:
             yield _violation(trial, fault, slot._replace(field=field), change)
             if change.what == "value":
                 break
-    for index in trial.some(range(len(trial.case.messages))):
+    for index in () if trial.scope.is_own_data else trial.some(range(len(trial.case.messages))):
         for change in structure_changes(trial.case, index):
             merged = classify_structure(trial, index, change) if collides(trial, change) else None
             where = Slot(("messages", index, "role"), trial.case.messages[index]["role"], "message", None)
@@ -50,13 +51,14 @@ def lossless(trial: Trial) -> Outcomes:
 
 def _slots_to_change(trial: Trial) -> list[Slot]:
     """Those that do not plainly show in the render, and one more at random."""
+    if trial.scope.slots:
+        return trial.scope.slots(trial)
     if trial.thorough:
         role = trial.focus[1] if trial.focus else None
         return [slot for slot in trial.slots if role in (None, slot.role)]
-    text, tagged = trial.whole.text, trial.tagged
-    missing = [slot for slot, tag in tagged.tags if tag not in tagged.places]
+    text, missing = trial.whole.text, trial.marked.missing
     altered = [slot for slot in trial.slots if _looks_altered(slot, text)]
-    # A name such as "type" is in any render and a tag spoils it, so only a change to the value under it tells.
+    # A name such as "type" is in any render and a mark spoils it, so only a change to the value under it tells.
     if "reserved-name" in trial.traits:
         altered += [value for key, value in pairwise(trial.slots) if key.is_key and any(key_traits(key.value))]
     # The first of each sort stands for the rest, save that reasoning is dropped or kept by its place.
@@ -95,5 +97,6 @@ def _violation(trial: Trial, fault: Fault, slot: Slot, change: Change) -> Violat
     script = f"""assert refuses(messages{trial.how}) or refuses(**twin{trial.how}) or (
     ids(messages{trial.how}) != ids(**twin{trial.how})
 ), "two different conversations give the same ids\""""
+    subject = trial.dialect.other_task if fault is NOT_A_CHAT else None
     sides = (side("case", trial.whole), side("twin", trial.variant(change.twin)))
-    return Violation(fault, slot.role, slot.field, script, sides, twin=change.twin, path=slot.path)
+    return Violation(fault, slot.role, slot.field, script, sides, twin=change.twin, path=slot.path, subject=subject)

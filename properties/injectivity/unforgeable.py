@@ -8,10 +8,11 @@ from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.rendering import Rendered
 from titofuzz.data.slots import Slot
+from titofuzz.format.marks import fresh_marks
 from titofuzz.models.model import Model
+from titofuzz.properties.preconditions import lacks_text
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import lacks_text
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
 _ENCODE = "Build ids with titofuzz.encode, which keeps typed control tokens as text."
@@ -29,6 +30,9 @@ CONTROL_TURN = Fault(
     "tokenizer",
     True,
     severity="warning",
+    excuse="it takes a control token, which can be encoded as text",
+    workaround="build ids with titofuzz.encode",
+    usual=True,
 )
 PLAIN_TURN = Fault(
     "plain-text-turn",
@@ -36,20 +40,39 @@ PLAIN_TURN = Fault(
     "Separate messages with reserved tokens, or escape the separator.",
     once=True,
     severity="warning",
+    excuse="what is forged is not a reply typed by a user",
+    workaround="keep the separator out of texts",
 )
-CALL = Fault("forged-call", "a reply's text gives the same ids as a tool call", _ENCODE, once=True, severity="warning")
-ARGUMENT = Fault(
-    "forged-argument",
-    "one argument or function name gives the same ids as more arguments or calls",
-    "Write names and arguments with `tojson`, which escapes their delimiters.",
+CALL = Fault(
+    "forged-call",
+    "a reply's text gives the same ids as a tool call",
+    _ENCODE,
     once=True,
     severity="warning",
+    excuse="only the model's own reply can do it",
+    workaround="build ids with titofuzz.encode",
+)
+ARGUMENT = Fault(
+    "forged-argument",
+    "an argument's value gives the same ids as more arguments or calls",
+    "Write arguments with `tojson`, which escapes their delimiters.",
+    once=True,
+    severity="warning",
+    excuse="only the model's own call can do it",
+    workaround="keep the delimiter out of arguments",
+)
+NAME = Fault(
+    "forged-name",
+    "a function's or an argument's name gives the same ids as more arguments or calls",
+    "Write names with `tojson`.",
+    once=True,
+    severity="note",
+    excuse="it takes a doctored name, which the tool's author chooses and no outsider does",
 )
 SYSTEM_FOLDED = Fault(
     "system-folded", "the system text is folded into the user's turn, so a user can type one", severity="note"
 )
 
-_HOLE = "zqholeqz"
 _SANITIZED = "apply_chat_template(..., sanitize_control_tokens=True)"
 _SCRIPT = 'assert ids(messages) != ids(**twin), "two different conversations give the same ids"'
 
@@ -66,7 +89,7 @@ class Attempt(NamedTuple):
     "unforgeable",
     family="injectivity",
     inapplicable=lacks_text,
-    faults=[PLAIN_REPLY, CONTROL_TURN, PLAIN_TURN, CALL, ARGUMENT, SYSTEM_FOLDED],
+    faults=[PLAIN_REPLY, CONTROL_TURN, PLAIN_TURN, CALL, ARGUMENT, NAME, SYSTEM_FOLDED],
 )
 def unforgeable(trial: Trial) -> Outcomes:
     """No content, argument, key or name makes the ids of a differently structured conversation."""
@@ -76,7 +99,7 @@ def unforgeable(trial: Trial) -> Outcomes:
         if not honest.ok:
             continue
         host, smaller = _without_swallowed(attempt, honest.case)
-        head, hole, tail = model.render(host.set(smaller, _HOLE)).text.partition(_HOLE)
+        head, hole, tail = model.render(host.set(smaller, word := next(fresh_marks(smaller)))).text.partition(word)
         if not hole:
             continue
         payload = honest.text[len(head) : len(honest.text) - len(tail)]
@@ -100,7 +123,7 @@ def unforgeable(trial: Trial) -> Outcomes:
 
 
 def _host_shows(model: Model, host: Slot, honest: Rendered) -> bool:
-    return model.render(host.set(honest.case, _HOLE)).text != honest.text
+    return model.render(host.set(honest.case, next(fresh_marks(honest.case)))).text != honest.text
 
 
 def _attempts(trial: Trial) -> Iterator[Attempt]:
@@ -147,9 +170,9 @@ def _fault(attempt: Attempt, honest: Case, payload: str, model: Model) -> Fault:
             return CONTROL_TURN
         host, *swallowed = honest.messages[attempt.host.path[1] :]
         forges_reply = any(message["role"] == "assistant" and text_of(message).strip() for message in swallowed)
-        # A reply that is only quoted is no turn of the model's.
-        is_turn = forges_reply and not model.dialect.quotes_chat
-        return PLAIN_REPLY if host["role"] == "user" and is_turn else PLAIN_TURN
+        return PLAIN_REPLY if host["role"] == "user" and forges_reply else PLAIN_TURN
+    if attempt.host.field in ("name", "key"):
+        return NAME
     return {"system": SYSTEM_FOLDED, "calls": CALL}.get(attempt.swallowed, ARGUMENT)
 
 

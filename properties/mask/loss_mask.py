@@ -1,16 +1,14 @@
 """The mask under test: the one that `{% generation %}` tags give, or a user's function."""
 
-from collections import Counter
-
 from titofuzz.data.rendering import Rendered
+from titofuzz.data.sequences import starts_with
 from titofuzz.models.model import Model
-from titofuzz.properties.mask.own_function import FUNCTION_FAULTS, function_outcomes
+from titofuzz.properties.mask.own_function import FUNCTION_FAULTS, calls_to_function, function_outcomes
 from titofuzz.properties.mask.reference import MASK_FAULTS, PROMPT_TAKEN_IN, mask_fault, reference_mask
-from titofuzz.properties.mask.tags import library_mask, quick_mask
 from titofuzz.properties.mask.windows import PADDED, TRUNCATED, WINDOWS, fitted_mask
+from titofuzz.properties.preconditions import lacks_replies
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import lacks_replies
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
 from titofuzz.subjects.subjects import mask_function_of
 
@@ -20,8 +18,10 @@ NO_TAGS = Fault(
     "Add the tags, or build the mask with titofuzz.assistant_mask, which needs none.",
     once=True,
     severity="warning",
+    workaround="mask with titofuzz.assistant_mask",
+    usual=True,
+    of_row=False,
 )
-_WINDOW_CASES = 100
 _ASK = """output = tokenizer.apply_chat_template(
     messages[:{end}], tools=tools, return_dict=True, return_assistant_tokens_mask=True, **kwargs
 )
@@ -34,7 +34,7 @@ assert not wrong, f"the mask is wrong at {{wrong}}\""""
 
 
 def _declines(model: Model) -> str | None:
-    tally: Counter[str] = model.memo.get("masks", Counter())
+    tally = calls_to_function(model)
     return f"the function declined {tally['declined']:,} of {tally.total():,} calls" if tally["declined"] else None
 
 
@@ -54,7 +54,8 @@ def mask(trial: Trial) -> Outcomes:
     truncation and padding, on either side.
     """
     model, function = trial.model, mask_function_of(trial.model)
-    for count in trial.some(range(1, len(trial.turns) + 1)):
+    counts = range(1, len(trial.turns) + 1)
+    for count in counts[-1:] if trial.scope.is_own_data else trial.some(counts):
         turns = trial.turns[:count]
         closed, expected = turns[-1].closed, reference_mask(turns)
         if 1 not in expected:
@@ -70,9 +71,8 @@ def mask(trial: Trial) -> Outcomes:
         is_short = len(closed.case.messages) <= 4 and (trial.thorough or not closed.case.tools)
         given = library_mask(model, closed) if is_short else quick_mask(model, closed)
         found = mask_fault(model, closed.ids, expected, given)
-        # These go through slower code and hardly depend on the case, so the first cases are enough.
-        tried = model.memo["windows"] = model.memo.get("windows", 0) + 1
-        for window in trial.some(WINDOWS) if (trial.thorough or tried <= _WINDOW_CASES) and 1 in given else ():
+        # These go through slower code and hardly depend on the case, so the shortest cases are enough.
+        for window in trial.some(WINDOWS) if is_short and count == 1 and 1 in given else ():
             if model.pad_id is not None or not window.pads:
                 yield fitted_mask(model, closed, given, window)
         if found is None:
@@ -92,3 +92,22 @@ def _violation(
     wanted = [got if want is None else want for want, got in zip(expected, given, strict=True)]
     sides = (Side("mask", closed.ids, closed, given), Side("should be", closed.ids, None, wanted))
     return Violation(fault, script=ask + _COMPARE.format(expected=expected), sides=sides, mark=mark)
+
+
+def library_mask(model: Model, closed: Rendered) -> list[int]:
+    mask: list[int] = model.apply(closed.case, return_dict=True, return_assistant_tokens_mask=True)["assistant_masks"]
+    return mask
+
+
+def quick_mask(model: Model, closed: Rendered) -> list[int]:
+    """Where every span starts and ends between two tokens, the mask follows from the spans, with no offsets needed."""
+    spans = model.renderer.generation_spans(closed.case)
+    if spans is None:
+        return library_mask(model, closed)
+    mask = [0] * len(closed.ids)
+    for span in spans:
+        before, through = (model.encode(closed.text[:end]) for end in span)
+        if not starts_with(closed.ids, through) or not starts_with(through, before):
+            return library_mask(model, closed)
+        mask[len(before) : len(through)] = [1] * (len(through) - len(before))
+    return mask

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from titofuzz.properties.mask.alignment import align, pad_id_for
+from titofuzz.data.messages import say
+from titofuzz.data.sequences import shared_length
+from titofuzz.format.chat_format import per_model
+from titofuzz.models.model import Model
 from titofuzz.properties.mask.reference import STOP_LEFT_OUT, mask_fault
 from titofuzz.properties.mask.windows import PADDING, WINDOWS, Window
-from titofuzz.properties.turn import Turn
+from titofuzz.properties.trial import Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
 from titofuzz.runtime.errors import RemedyError
 from titofuzz.subjects.subjects import Subject
@@ -32,6 +35,7 @@ MUTATES = Fault(
     "your-code",
     True,
     severity="warning",
+    workaround="pass it copies",
 )
 FUNCTION_FAULTS = [IDS_DIFFER, PADDING_TRAINED, RAISED, WRONG_TYPE, MUTATES]
 
@@ -54,6 +58,12 @@ wrong = [(at, tokenizer.decode([id])) for at, (id, want, it) in enumerate(zip(go
          if want not in (None, it)]
 assert not wrong, f"the mask is wrong at {{wrong}}\""""
 _ENDS_IN_STOP = 'assert [id for id, it in zip(got, trained) if it][-1:] in {stops}, "no stop token is trained"'
+
+
+@per_model
+def calls_to_function(_: Model) -> Counter[str]:
+    """How many the function answered, and how many it declined."""
+    return Counter()
 
 
 def function_outcomes(function: Subject, turn: Turn, reference: Sequence[int | None]) -> Outcomes:
@@ -84,7 +94,7 @@ def _checked(
     )
     is_declined = result is None or isinstance(result, RemedyError)
     if not turn.trial.focus:
-        model.memo.setdefault("masks", Counter())["declined" if is_declined else "given"] += 1
+        calls_to_function(model)["declined" if is_declined else "given"] += 1
     called = _CALL.format(side=side, pad=pad_id_for(model), end=len(case.messages), keywords=keywords | fitting)
 
     def violation(fault: Fault, assertion: str = "", note: str = "", **evidence: Any) -> Violation:
@@ -105,7 +115,13 @@ def _checked(
         )
         return
     ids, mask = sample
-    place = align(turn, reference, ids, fitting.get("max_length", function.default_of("max_length")))
+    place = align(
+        turn, reference, ids, is_full=len(ids) == fitting.get("max_length", function.default_of("max_length"))
+    )
+    if (place.expected is None or place.lacks_header) and _is_own_limit(function, turn, keywords | fitting, len(ids)):
+        place = align(turn, reference, ids, is_full=True)
+        if place.expected is not None and 1 not in place.expected and 1 not in mask:
+            return  # No reply is left to judge.
     if place.expected is None:
         assertion = _SAME_IDS.format(
             end=len(case.messages), **place._asdict() | {"extras": f"set({sorted(place.extras)})"}
@@ -140,3 +156,62 @@ def _as_sample(result: Any) -> tuple[list[int], list[int]] | None:
     if not set(map(type, ids)) <= {int} or not all(it in (0, 1) for it in mask):
         return None
     return list(ids), [int(it) for it in mask]
+
+
+class Alignment(NamedTuple):
+    expected: list[int | None] | None
+    """The reference mask for the returned ids. None if they are not the template's."""
+    lead: int
+    """How much padding comes first."""
+    needed: int
+    """How many of the template's ids have to follow it. The rest is whitespace and closing tokens."""
+    extras: set[int]
+    """The ids that may come after those."""
+    lacks_header: bool = False
+    """Generation stops on the next message's header, and no stop token was added in its place."""
+
+
+@per_model
+def pad_id_for(model: Model) -> int | None:
+    """Where the tokenizer has no pad token, a training script would choose one: a spare if there is one, or EOS."""
+    taken = {model.bos_id, *model.stop_ids, *(model.control_ids.get(it) for it in model.dialect.markers)}
+    spare = (id for id, token in model.added_tokens.items() if token.special and id not in taken)
+    return next(spare, model.eos_id) if model.pad_id is None else model.pad_id
+
+
+def _is_own_limit(function: Subject, turn: Turn, keywords: dict[str, Any], length: int) -> bool:
+    """Whether the function cuts at this length: a longer conversation comes back just as long."""
+    case = turn.closed.case
+    more = map(turn.model.dialect.express_message, (say("user", "a"), say("assistant", "b")))
+    longer = {"messages": [*case.messages, *more], "tools": case.tools}
+    sample = _as_sample(function.call(longer, keywords).value)
+    return sample is not None and len(sample[0]) == length
+
+
+def align(turn: Turn, reference: Sequence[int | None], ids: list[int], is_full: bool) -> Alignment:
+    """`turn` is the conversation's last. `is_full` says that the ids are as long as the function's limit."""
+    model, whole = turn.model, turn.closed.ids
+    pads = {pad_id_for(model), model.eos_id} - {None}
+    lead = max(0, _leading(ids, pads) - _leading(whole, pads))
+    if lead == 1 and ids[0] == model.bos_id and not is_full:
+        lead = 0  # A second BOS, not padding.
+    body, needed = ids[lead:], len(whole) if turn.stop is None else turn.stop + 1
+    needed = min(needed, len(body)) if is_full else needed
+    extras = {*whole[needed:], *model.stop_ids, *(id for id in pads if id is not None)}
+    if is_full and len(ids) < len(whole) and whole[-len(ids) :] == ids:
+        return Alignment(list(reference[-len(ids) :]), 0, needed, extras)
+    shared = shared_length(body, whole)
+    if shared < needed or not extras.issuperset(body[needed:]):
+        return Alignment(None, lead, needed, extras)
+    expected: list[int | None] = [*[0] * lead, *reference[:shared], *[0] * (len(body) - shared)]
+    is_open = turn.stop is None and shared == len(whole)
+    wants_header = is_open and turn.next_header is not None
+    if is_open and body[shared : shared + 1] and body[shared] in model.stop_ids:
+        # Where the template ends a reply with nothing at all, adding a stop token is right.
+        expected[lead + shared] = 1 if wants_header else None
+        return Alignment(expected, lead, needed, extras)
+    return Alignment(expected, lead, needed, extras, wants_header and not (is_full and len(body) == shared))
+
+
+def _leading(ids: list[int], pads: set[int | None]) -> int:
+    return next((at for at, id in enumerate(ids) if id not in pads), len(ids))

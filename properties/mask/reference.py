@@ -4,23 +4,35 @@ from collections.abc import Sequence
 
 from titofuzz.data.sequences import shared_length
 from titofuzz.models.model import Model
-from titofuzz.properties.turn import Turn
+from titofuzz.properties.trial import Turn
 from titofuzz.properties.violation import Fault
 
 _COVER = (
     "Train on each reply from the end of the generation prompt through its stop token, as titofuzz.assistant_mask does."
 )
 STOP_LEFT_OUT = Fault(
-    "stop-not-trained", "the mask leaves out the stop token, so the model never learns to stop", _COVER
+    "stop-not-trained",
+    "the mask leaves out the stop token, so the model never learns to stop",
+    _COVER,
+    workaround="mask with titofuzz.assistant_mask",
 )
-REPLY_LEFT_OUT = Fault("reply-not-trained", "the mask leaves out part of a reply", _COVER)
-PROMPT_TAKEN_IN = Fault("prompt-trained", "the mask takes in tokens that the model never writes", _COVER)
+REPLY_LEFT_OUT = Fault(
+    "reply-not-trained", "the mask leaves out part of a reply", _COVER, workaround="mask with titofuzz.assistant_mask"
+)
+PROMPT_TAKEN_IN = Fault(
+    "prompt-trained",
+    "the mask takes in tokens that the model never writes",
+    _COVER,
+    workaround="mask with titofuzz.assistant_mask",
+)
 TAIL = Fault(
     "tail-trained",
     "the mask takes in whitespace or a closing token after the stop",
     _COVER,
     once=True,
     severity="warning",
+    excuse="only whitespace or a stop token is wrong",
+    workaround="mask with titofuzz.assistant_mask",
 )
 WHITESPACE = Fault(
     "whitespace-masked",
@@ -28,6 +40,8 @@ WHITESPACE = Fault(
     _COVER,
     once=True,
     severity="warning",
+    excuse="only whitespace is wrong",
+    workaround="mask with titofuzz.assistant_mask",
 )
 PREFILL = Fault(
     "prefill-masked",
@@ -35,6 +49,8 @@ PREFILL = Fault(
     _COVER,
     once=True,
     severity="warning",
+    excuse="only reasoning markup is wrong",
+    workaround="mask with titofuzz.assistant_mask",
 )
 MASK_FAULTS = [STOP_LEFT_OUT, REPLY_LEFT_OUT, PROMPT_TAKEN_IN, TAIL, WHITESPACE, PREFILL]
 
@@ -52,14 +68,10 @@ def reference_mask(turns: Sequence[Turn]) -> list[int | None]:
     known: int | None = 0
     for index in replies:
         turn = by_index.get(index)
-        end = 0 if turn is None else len(turn.closed.ids) if turn.stop is None else turn.stop
-        if turn is None or turn.start is None or turn.closed.ids[:end] != final[:end]:
+        end = turn.end_in(final) if turn else None
+        if turn is None or turn.start is None or end is None:
             known = None
             continue
-        if turn.stop is not None:
-            end += 1
-        elif (header := _next_header(model, final, end)) is not None:
-            end = header + 1
         if known is not None:
             mask[known : turn.start] = [0] * (turn.start - known)
         elif turn.extends_prompt:
@@ -87,11 +99,6 @@ def _end_of_reasoning(model: Model, ids: list[int], start: int, end: int) -> int
     while markup and at < min(end, len(ids)) and model.token_text(ids[at]).isspace():
         at += 1
     return at
-
-
-def _next_header(model: Model, ids: list[int], end: int) -> int | None:
-    """Where a stop token that opens the next message is."""
-    return end if ids[end : end + 1] and ids[end] in model.stop_ids else None
 
 
 def mask_fault(

@@ -1,11 +1,11 @@
 """Generation stops where the reply ends."""
 
 from titofuzz.data.messages import reasoning_of
-from titofuzz.data.sequences import shared_length
+from titofuzz.data.sequences import first_of, shared_length
 from titofuzz.models.model import Model
+from titofuzz.properties.preconditions import lacks_replies
 from titofuzz.properties.registry import register_property
-from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn, first_of, lacks_replies
+from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
 MISSING = Fault("no-stop", "{subject} ends in no stop token", "End every assistant turn with a stop token.")
@@ -14,6 +14,7 @@ UNDECLARED = Fault(
     "{subject} ends in a token that generation does not stop on",
     "Add the token to eos_token_id in generation_config.json.",
     "config",
+    workaround="add the token to the stop ids",
 )
 EARLY = Fault(
     "early-stop", "{subject} holds a stop token before its end", "Write the stop token once, at the very end."
@@ -24,6 +25,9 @@ NEXT_HEADER = Fault(
     "Train on that header too, and add it after the last reply. titofuzz.assistant_mask does both.",
     once=True,
     severity="warning",
+    excuse="generation does stop, on the token that opens the next message",
+    workaround="mask with titofuzz.assistant_mask",
+    of_row=False,
 )
 UNKNOWN = Fault(
     "stop-unknown",
@@ -31,6 +35,9 @@ UNKNOWN = Fault(
     "Check the template with its real tokenizer, or set stop_tokens in zoo.toml.",
     once=True,
     severity="warning",
+    excuse="the template writes no token that could be a stop, and its real tokenizer was not given",
+    workaround="stop on a string",
+    of_row=False,
 )
 _SCRIPT = """{stops}
 prompt = ids(messages[:{index}], add_generation_prompt=True)
@@ -88,11 +95,11 @@ stop_ids = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) els
 
 def _goes_on_after_stop(turn: Turn) -> bool:
     """Whether any of the reply's own text or calls comes after its first stop token."""
-    tagged = Trial(turn.model, turn.closed.case).tagged
-    own = [tagged.places.get(tag, 0) for slot, tag in tagged.tags if slot.path[:2] == ("messages", turn.index)]
-    prompt = turn.model.render(tagged.rendered.case.upto(turn.index), True)
-    start = shared_length(prompt.text, tagged.rendered.text)
-    return bool(turn.model.stop_text.search(tagged.rendered.text, start, max(own, default=0)))
+    marked = Trial(turn.model, turn.closed.case).marked
+    own = [marked.places.get(word, 0) for slot, word in marked.marks if slot.path[:2] == ("messages", turn.index)]
+    prompt = turn.model.render(marked.rendered.case.upto(turn.index), True)
+    start = shared_length(prompt.text, marked.rendered.text)
+    return bool(turn.model.stop_text.search(marked.rendered.text, start, max(own, default=0)))
 
 
 def _why_missing(turn: Turn) -> Fault:

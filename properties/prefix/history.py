@@ -1,11 +1,9 @@
 """Appending to a finished turn."""
 
-from titofuzz.format.dialect import Support
-from titofuzz.models.model import Model
+from titofuzz.properties.preconditions import lacks_later_turns, lacks_tool_rounds
 from titofuzz.properties.prefix.rewrites import Rewrite, after_appending
 from titofuzz.properties.registry import register_property
-from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn, lacks_replies
+from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
 _BRIDGE = "Until then, keep the sampled ids and append to them with titofuzz.bridge."
@@ -13,18 +11,25 @@ _KEEP = f"Render a turn the same way whatever follows it. {_BRIDGE}"
 _FORK = "In RL, start a new sample at the rewrite; in SFT, train on one sample per turn (titofuzz.assistant_mask)."
 
 _SHARED = {
-    Rewrite.HISTORY: Fault("history-rewritten", "appending {subject} changes the ids before it", _KEEP),
+    Rewrite.HISTORY: Fault(
+        "history-rewritten",
+        "appending {subject} changes the ids before it",
+        _KEEP,
+        workaround="append with titofuzz.bridge, and train on titofuzz.turn_samples",
+    ),
     Rewrite.SEAM: Fault(
         "token-seam",
         "the turn's last token merges with {subject} that follows it",
         "End each turn with a control token.",
         "tokenizer",
+        workaround="append with titofuzz.bridge, and train on titofuzz.turn_samples",
     ),
     Rewrite.OPEN_HEADER: Fault(
         "open-header",
         "a finished conversation ends in a new assistant header although add_generation_prompt is off",
         "Write the header only under `if add_generation_prompt`.",
         once=True,
+        workaround="cut at the stop token, as titofuzz.assistant_mask does",
     ),
     Rewrite.CLOSING: Fault(
         "closing-token",
@@ -32,45 +37,47 @@ _SHARED = {
         "Cut at the stop token, as titofuzz.bridge does, not at the end of the shorter render.",
         once=True,
         severity="warning",
+        excuse="the ids up to the stop token are kept",
+        workaround="append with titofuzz.bridge",
     ),
-    Rewrite.STOP: Fault("stop-rewritten", "the stop token is rewritten once the turn is history", severity="note"),
+    Rewrite.STOP: Fault(
+        "stop-rewritten",
+        "the stop token is rewritten once the turn is history",
+        severity="note",
+        excuse="the ids before the stop token are kept, and a closing token takes its place",
+    ),
     Rewrite.INSTRUCTIONS: Fault(
         "instructions-move",
         "the system text, the tool list or a switch's instruction moves to the latest user turn",
         _FORK,
         once=True,
         severity="warning",
+        excuse="every message stays in its place, and only instructions move",
+        workaround="train on titofuzz.turn_samples",
     ),
 }
 _AFTER_RESULT = _SHARED | {
-    Rewrite.REASONING: Fault("reasoning-dropped", "appending a tool result drops the reasoning before it", _KEEP),
+    Rewrite.REASONING: Fault(
+        "reasoning-dropped",
+        "appending a tool result drops the reasoning before it",
+        _KEEP,
+        workaround="append with titofuzz.bridge, and train on titofuzz.turn_samples",
+    ),
     Rewrite.THINK_BLOCK: Fault(
-        "think-block-dropped", "appending a tool result removes or adds the empty reasoning block before it", _KEEP
+        "think-block-dropped",
+        "appending a tool result removes or adds the empty reasoning block before it",
+        _KEEP,
+        workaround="append with titofuzz.bridge, and train on titofuzz.turn_samples",
     ),
 }
 OLD_REASONING = Fault(
-    "old-reasoning", "old reasoning is dropped after a later user turn or final reply", _FORK, severity="note"
+    "old-reasoning",
+    "old reasoning is dropped after a later user turn or final reply",
+    _FORK,
+    severity="note",
+    excuse="the same conversation without its reasoning keeps its prefix",
 )
 _AFTER_USER = _SHARED | {Rewrite.REASONING: OLD_REASONING, Rewrite.THINK_BLOCK: OLD_REASONING}
-
-
-def lacks_tool_rounds(model: Model) -> str | None:
-    dialect = model.dialect
-    if dialect.has_epilogue:
-        return lacks_replies(model)
-    for support, what in ((dialect.calls, "tool calls"), (dialect.results, "tool results")):
-        if support is Support.PARTIAL:
-            return f"{what} do not reach the ids; see lossless and renders"
-        if support is not Support.SUPPORTED:
-            return f"the template {'refuses' if support is Support.REFUSED else 'ignores'} {what}"
-    return None
-
-
-def lacks_later_turns(model: Model) -> str | None:
-    takes_more = model.dialect.multi_turn is Support.SUPPORTED
-    return lacks_replies(model) or (
-        None if takes_more else "the template does not render a whole conversation of two turns"
-    )
 
 
 @register_property(

@@ -1,15 +1,16 @@
 """From the generation prompt to the finished turn."""
 
-from titofuzz.data.messages import text_of
+from titofuzz.data.messages import say, text_of
 from titofuzz.data.sequences import shared_length, squeeze
 from titofuzz.errors import first_line
 from titofuzz.format.markers import MARKER
+from titofuzz.format.marks import fresh_marks
+from titofuzz.properties.preconditions import lacks_replies
 from titofuzz.properties.prefix.history import OLD_REASONING
 from titofuzz.properties.prefix.rewrites import Rewrite, after_finishing
-from titofuzz.properties.reasoning import bare_text
+from titofuzz.properties.reasoning import bare_text, leaves_no_room_to_reason
 from titofuzz.properties.registry import register_property
-from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn, lacks_replies
+from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation, side
 
 _SAME = "Make the finished turn start with exactly the generation prompt."
@@ -19,8 +20,15 @@ HISTORY = Fault(
     "history-rewritten",
     "adding the reply changes how the messages before it are rendered",
     "Render earlier messages the same way whether or not a reply follows.",
+    workaround="train on titofuzz.turn_samples",
 )
-SEAM = Fault("token-seam", "the prompt's last token merges with the reply's first", _SEAM_REMEDY, "tokenizer")
+SEAM = Fault(
+    "token-seam",
+    "the prompt's last token merges with the reply's first",
+    _SEAM_REMEDY,
+    "tokenizer",
+    workaround="train on titofuzz.turn_samples",
+)
 RARE_SEAM = Fault(
     "rare-seam",
     "a reply that starts with whitespace or punctuation merges with the prompt's last token",
@@ -28,6 +36,8 @@ RARE_SEAM = Fault(
     "tokenizer",
     once=True,
     severity="warning",
+    excuse="the reply does not start with a letter; one that does is judged apart",
+    workaround="train on titofuzz.turn_samples",
 )
 PREFILL = Fault(
     "prefill-differs",
@@ -35,6 +45,16 @@ PREFILL = Fault(
     _SAME,
     once=True,
     severity="warning",
+    excuse="the finished turn has the whole header, and lacks only what the prompt adds to it",
+    workaround="train on titofuzz.turn_samples",
+)
+UNASKED_REASONING = Fault(
+    "unasked-reasoning",
+    "a reply with reasoning does not follow a prompt that has closed the reasoning block",
+    "Switch thinking on for replies that have reasoning.",
+    severity="note",
+    excuse="no model could write this reply after this prompt; the same reply without reasoning is judged apart",
+    in_data="warning",
 )
 WHITESPACE = Fault(
     "prompt-whitespace",
@@ -42,12 +62,17 @@ WHITESPACE = Fault(
     _SAME,
     once=True,
     severity="warning",
+    excuse="only whitespace differs",
+    workaround="train on titofuzz.turn_samples",
 )
 NO_PROMPT = Fault(
     "no-generation-prompt",
     "add_generation_prompt has no effect, so the model has to write its own header",
     "Write the assistant header under `if add_generation_prompt`.",
     severity="warning",
+    excuse="the prompt is a prefix of the finished turn",
+    workaround="add the assistant header yourself",
+    of_row=False,
 )
 INSTRUCTIONS = Fault(
     "instructions-move",
@@ -55,14 +80,30 @@ INSTRUCTIONS = Fault(
     "Train on the prompt's ids followed by the reply's, not on the render of the finished conversation.",
     once=True,
     severity="warning",
+    excuse="every message stays in its place, and only instructions move",
+    workaround="train on titofuzz.turn_samples",
 )
 CONTINUATION = Fault(
     "continuation",
     "continue_final_message does not give the start of the finished turn, ending in the prefill",
     "Write the last message's text as it is given.",
+    of_row=False,
+    workaround="append the prefill to the generation prompt yourself",
 )
 _REWRITES = {Rewrite.REASONING: OLD_REASONING, Rewrite.THINK_BLOCK: OLD_REASONING, Rewrite.INSTRUCTIONS: INSTRUCTIONS}
-_FAULTS = [HEADER, HISTORY, SEAM, CONTINUATION, RARE_SEAM, PREFILL, WHITESPACE, NO_PROMPT, INSTRUCTIONS, OLD_REASONING]
+_FAULTS = [
+    HEADER,
+    HISTORY,
+    SEAM,
+    CONTINUATION,
+    RARE_SEAM,
+    PREFILL,
+    WHITESPACE,
+    NO_PROMPT,
+    INSTRUCTIONS,
+    OLD_REASONING,
+    UNASKED_REASONING,
+]
 
 
 @register_property("prompt-prefix", family="prefix", inapplicable=lacks_replies, faults=_FAULTS)
@@ -86,34 +127,41 @@ assert finished[: len(prompt)] == prompt, (tokenizer.decode(prompt), tokenizer.d
 def _why(turn: Turn) -> Fault:
     model, prompt, closed = turn.model, turn.prompt.text, turn.closed.text
     if closed.startswith(prompt):
-        reply = closed[len(prompt) :]
         own_start = text_of(turn.message)[:1]
-        return RARE_SEAM if own_start and reply.startswith(own_start) and not own_start.isalpha() else SEAM
+        is_rare = own_start and closed.startswith(own_start, len(prompt)) and not own_start.isalpha()
+        return RARE_SEAM if is_rare else SEAM
     if rewrite := after_finishing(turn):
         return _REWRITES.get(rewrite, HISTORY)
-    if _lacks_header(turn):
-        return HEADER
-    if model.think_markup.search(prompt, max(0, shared_length(prompt, closed) - 12)) and _rest_is_markup(turn):
-        return PREFILL
     if squeeze(closed).startswith(squeeze(prompt)):
         return WHITESPACE
-    if not turn.is_text_only or not turn.frame or bare_text(closed, model).startswith(bare_text(prompt, model)):
-        return PREFILL
-    head = bare_text(turn.frame[0], model)
-    return PREFILL if bare_text(prompt, model).startswith(head) or head.startswith(bare_text(prompt, model)) else HEADER
+    if not _has_whole_header(turn):
+        return HEADER
+    if leaves_no_room_to_reason(turn.framing.prefill, model) and (thoughtless := turn.trial.thoughtless):
+        without = Turn(thoughtless, turn.index, turn.end)
+        if without.closed.text != closed and (without.extends_prompt or _has_whole_header(without)):
+            return UNASKED_REASONING
+    return PREFILL
 
 
-def _lacks_header(turn: Turn) -> bool:
-    """The control token that opens the prompt's header is nowhere in a finished first reply."""
-    opening = MARKER.match(turn.model.dialect.header)
-    is_first_reply = turn.is_text_only and turn is turn.trial.turns[0]
-    return bool(opening and is_first_reply and opening[0] in turn.prompt.text and opening[0] not in turn.closed.text)
-
-
-def _rest_is_markup(turn: Turn) -> bool:
-    """Whether the prompt, from where it parts from the finished turn, has only markup."""
-    rest = turn.prompt.text[shared_length(turn.prompt.text, turn.closed.text) :]
-    return not any(map(str.isalpha, MARKER.sub("", turn.model.think_markup.sub("", rest))))
+def _has_whole_header(turn: Turn) -> bool:
+    """Whether all that the prompt has beyond the finished turn comes after the finished turn's own header."""
+    model, prompt, closed = turn.model, turn.prompt.text, turn.closed.text
+    if bare_text(closed, model).startswith(bare_text(prompt, model)):
+        return True
+    history = turn.trial.render(turn.index).text
+    opening = next(iter(MARKER.finditer(prompt, shared_length(prompt, history))), None)
+    if opening and not model.think_markup.match(opening[0]) and opening.end() > len(prompt) - len(turn.unwritten):
+        return False
+    # A reply of text shows where the header ends, whatever this turn holds.
+    word = next(fresh_marks(turn.closed.case))
+    plain = turn.closed.case.put(("messages", turn.index), model.dialect.express_message(say("assistant", word)))
+    head, ours = bare_text(model.render(plain).text.partition(word)[0], model), bare_text(prompt, model)
+    if not (ours.startswith(head) or head.startswith(ours)):
+        return False
+    header = ours[: len(head)]
+    # A call may open with another marker than text does.
+    last = MARKER.findall(header)[-1:] if turn.shape == "call" else []
+    return bare_text(closed, model).startswith(header.removesuffix(*last or [""]))
 
 
 def _opens_reply(turn: Turn, head: str) -> Violation | None:
@@ -126,8 +174,8 @@ def _opens_reply(turn: Turn, head: str) -> Violation | None:
 
 def _writes_own_header(turn: Turn) -> bool:
     """The template has a generation prompt, but left it out here."""
-    header, prompt = turn.model.dialect.header, turn.prompt.text
-    if not header or not turn.closed.text[len(prompt) : len(prompt) + len(header) + 4].lstrip().startswith(header):
+    header, prompt = turn.framing.header.strip(), turn.prompt.text
+    if not header or not turn.closed.text[len(prompt) :].lstrip().startswith(header):
         return False
     return not text_of(turn.message).lstrip().startswith(header) and prompt == turn.trial.render(turn.index).text
 

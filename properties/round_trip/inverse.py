@@ -2,15 +2,12 @@
 
 import re
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
 
-from titofuzz.data.case import Case
-from titofuzz.data.messages import say
-from titofuzz.data.rendering import Rendered
+from titofuzz.format.framing import Framing
 from titofuzz.format.markers import any_of
-from titofuzz.models.model import Model
 
-_MARK = re.compile(r"zq(\d+)qz")
 _NUMBER = re.compile(r"\d+")
 SHORT = 5
 """Messages enough to have a first, an old and a latest turn."""
@@ -18,22 +15,10 @@ _EDGE = ""
 """Stands for the role before the first message and after the last."""
 
 
-def render_texts(model: Model, turns: list[tuple[str, str]], kwargs: dict[str, Any]) -> Rendered:
-    case = model.dialect.express(Case([say(role, text) for role, text in turns], None, kwargs))
-    return model.render(case, turns[-1][0] != "assistant")
-
-
-def delimiters_of(model: Model, roles: tuple[str, ...], kwargs: dict[str, Any]) -> list[str] | None:
-    """What stands before, between and after the texts. None unless each text shows once and in order."""
-    marked = render_texts(model, [(role, f"zq{at}qz") for at, role in enumerate(roles)], kwargs)
-    parts = _MARK.split(model.decode(marked.ids))
-    return parts[::2] if parts[1::2] == [str(at) for at in range(len(roles))] else None
-
-
 class Inverse:
     """Knows the delimiters of one shape of conversation and of a usual one, so it does not know a case's length."""
 
-    def __init__(self, examples: list[tuple[tuple[str, ...], list[str]]]) -> None:
+    def __init__(self, examples: Sequence[tuple[Sequence[str], Sequence[str]]]) -> None:
         self._next: dict[str, dict[str, str]] = defaultdict(dict)
         self._closings: dict[str, set[str]] = defaultdict(set)
         for roles, delimiters in examples:
@@ -60,32 +45,26 @@ class Inverse:
             role, at = self._next[role][found[0]], found.end()
 
 
-def inverse_for(model: Model, roles: tuple[str, ...], kwargs: dict[str, Any]) -> Inverse | None:
-    key = ("inverse", roles, repr(kwargs))
-    if key not in model.memo:
-        usual = ("user", "assistant", "user", "assistant")
-        own, others = delimiters_of(model, roles, kwargs), delimiters_of(model, usual, kwargs)
-        folded = own is not None and roles[0] == "system" and (not own[1].strip() or (others and own[0] == others[0]))
-        examples = [(shape, found) for shape, found in ((usual, others), (roles, own)) if found]
-        model.memo[key] = Inverse(examples) if own and not folded else None
-    inverse: Inverse | None = model.memo[key]
-    return inverse
+def inverse_for(framing: Framing, roles: tuple[str, ...]) -> Inverse | None:
+    """None if a text does not show once, or if the system text is folded into the user's turn."""
+    usual = ("user", "assistant", "user", "assistant")
+    own, others = framing.delimiters(roles), framing.delimiters(usual)
+    if own is None or (roles[0] == "system" and (not own[1].strip() or (others and own[0] == others[0]))):
+        return None
+    return _inverse(tuple((shape, tuple(found)) for shape, found in ((usual, others), (roles, own)) if found))
 
 
-def stray_delimiter(model: Model, roles: tuple[str, ...], own: list[str], kwargs: dict[str, Any]) -> int | None:
+_inverse = lru_cache(256)(Inverse)
+
+
+def stray_delimiter(framing: Framing, roles: tuple[str, ...], own: Sequence[str]) -> int | None:
     """The first message after which a long conversation has a delimiter that no short one has between those roles.
 
     Numbers do not count, so that a template may number its rounds.
     """
     lead = roles[: roles[0] == "system"]
-    key = ("short delimiters", lead, repr(kwargs))
-    if key not in model.memo:
-        shapes = [(*lead, *(("user", "assistant") * SHORT)[:size]) for size in range(1, SHORT + 1)]
-        learned = [(shape, delimiters_of(model, shape, kwargs) or []) for shape in shapes]
-        model.memo[key] = {
-            (role, _NUMBER.sub("0", it))
-            for shape, found in learned
-            for role, it in zip(shape, found[1:-1], strict=False)
-        }
+    shapes = [(*lead, *(("user", "assistant") * SHORT)[:size]) for size in range(1, SHORT + 1)]
+    learned = {pair for shape in shapes for pair in zip(shape, (framing.delimiters(shape) or [])[1:-1], strict=False)}
+    usual = {(role, _NUMBER.sub("0", it)) for role, it in learned}
     between = enumerate(zip(roles, own[1:-1], strict=False))
-    return next((at for at, (role, it) in between if (role, _NUMBER.sub("0", it)) not in model.memo[key]), None)
+    return next((at for at, (role, it) in between if (role, _NUMBER.sub("0", it)) not in usual), None)

@@ -1,26 +1,25 @@
 """The proof that the ids hold the whole conversation: an inverse."""
 
 from functools import partial
-from typing import Any
 
 from titofuzz.data.messages import calls_of, text_of
+from titofuzz.format.framing import Framing
+from titofuzz.format.marks import mark
 from titofuzz.models.model import Model
+from titofuzz.properties.preconditions import Blocked, not_a_chat
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.round_trip.alterations import ALTERATIONS, CHANGED, alteration
 from titofuzz.properties.round_trip.calls import MISPARSED, calls_come_back
-from titofuzz.properties.round_trip.inverse import (
-    SHORT,
-    Inverse,
-    delimiters_of,
-    inverse_for,
-    render_texts,
-    stray_delimiter,
-)
+from titofuzz.properties.round_trip.inverse import SHORT, Inverse, inverse_for, stray_delimiter
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
 UNMARKED = Fault(
-    "unmarked", "nothing in the ids tells where one message ends and the next begins", "Mark each role.", once=True
+    "unmarked",
+    "nothing in the ids tells where one message ends and the next begins",
+    "Mark each role.",
+    once=True,
+    of_row=False,
 )
 SPLIT = Fault(
     "split",
@@ -28,17 +27,22 @@ SPLIT = Fault(
     "Build ids with titofuzz.encode if the separator has control tokens; otherwise escape it.",
     once=True,
     severity="warning",
+    excuse="it takes the template's own separator in a text",
+    workaround="build ids with titofuzz.encode",
+    usual=True,
+    of_row=False,
 )
 STRAY = Fault(
     "stray-delimiter",
     "deep in a conversation, {subject} is followed by other marks than usual",
     "Close and open every turn alike.",
 )
+_OTHER_TEXT = mark("text")
 
 
 def _no_texts(model: Model) -> str | None:
-    shown = delimiters_of(model, ("user",), {}) is not None
-    return None if shown else "a user's text does not show exactly once in the ids; see lossless"
+    shown = model.framing().delimiters(("user",)) or model.framing().delimiters(("system", "user"))
+    return not_a_chat(model) or (None if shown else Blocked("a user's text does not show exactly once in the ids"))
 
 
 @register_property(
@@ -68,16 +72,16 @@ def _dialogue(trial: Trial) -> list[tuple[str, str]]:
 
 
 def _texts_come_back(trial: Trial) -> Outcomes:
-    model, kwargs, sent = trial.model, trial.case.kwargs, _dialogue(trial)
-    inverse = inverse_for(model, tuple(role for role, _ in sent), kwargs) if sent else None
+    model, framing, sent = trial.model, trial.framing, _dialogue(trial)
+    inverse = inverse_for(framing, tuple(role for role, _ in sent)) if sent else None
     if inverse is None and len(sent) > 1 and sent[0][0] == "system":
         sent = sent[1:]
-        inverse = inverse_for(model, tuple(role for role, _ in sent), kwargs)
-    if inverse is None or not (rendered := render_texts(model, sent, kwargs)).ok:
+        inverse = inverse_for(framing, tuple(role for role, _ in sent))
+    if inverse is None or not (rendered := framing.render_texts(sent)).ok:
         return
     how = ", add_generation_prompt=True" * rendered.prompt
     roles = tuple(role for role, _ in sent)
-    if len(sent) > SHORT and (stray := stray_delimiter(model, roles, inverse.own, kwargs)) is not None:
+    if len(sent) > SHORT and (stray := stray_delimiter(framing, roles, inverse.own)) is not None:
         script = _LEARN.format(texts=[], how=how) + _USUAL.format(at=stray + 1, most=SHORT + (roles[0] == "system"))
         yield Violation(
             STRAY,
@@ -93,7 +97,7 @@ def _texts_come_back(trial: Trial) -> Outcomes:
     if back == sent and all(inverse.own[1:-1]):
         yield HELD
         return
-    fault, at, assertion = _why_not(model, inverse, sent, decoded, kwargs)
+    fault, at, assertion = _why_not(model, inverse, sent, decoded, framing)
     if fault is None:
         return
     learn = _LEARN.format(texts=[text for _, text in sent], how=how)
@@ -111,26 +115,26 @@ def _texts_come_back(trial: Trial) -> Outcomes:
 
 
 def _why_not(
-    model: Model, inverse: Inverse, sent: list[tuple[str, str]], decoded: str, kwargs: dict[str, Any]
+    model: Model, inverse: Inverse, sent: list[tuple[str, str]], decoded: str, framing: Framing
 ) -> tuple[Fault | None, int, str]:
     """No fault if the tokenizer alone changed the text, which is `text-roundtrip`'s to report."""
     if not all(inverse.own[1:-1]):
         return UNMARKED, 0, 'assert all(delimiters[1:-1]), "nothing stands between two messages"'
-    skeleton = "zq".join(inverse.own)
+    skeleton = _OTHER_TEXT.join(inverse.own)
     for delimiter in sorted(inverse.delimiters):
         if decoded.count(delimiter) > skeleton.count(delimiter):
             at = next((at for at, (_, text) in enumerate(sent) if delimiter.strip() in text), 0)
             return (
                 SPLIT,
                 at,
-                f"assert decoded.count({delimiter!r}) <= 'zq'.join(delimiters).count({delimiter!r}), decoded",
+                f"assert decoded.count({delimiter!r}) <= 'x'.join(delimiters).count({delimiter!r}), decoded",
             )
 
     def send(at: int, text: str) -> str | None:
         """What one text comes back as, with marks for all the others."""
-        turns = [(role, text if number == at else "zq") for number, (role, _) in enumerate(sent)]
-        again = model.decode(render_texts(model, turns, kwargs).ids)
-        head, tail = "zq".join(inverse.own[: at + 1]), "zq".join(inverse.own[at + 1 :])
+        turns = [(role, text if number == at else _OTHER_TEXT) for number, (role, _) in enumerate(sent)]
+        again = model.decode(framing.render_texts(turns).ids)
+        head, tail = _OTHER_TEXT.join(inverse.own[: at + 1]), _OTHER_TEXT.join(inverse.own[at + 1 :])
         return again[len(head) : len(again) - len(tail)] if again.startswith(head) and again.endswith(tail) else None
 
     for at, (_, text) in enumerate(sent):

@@ -4,11 +4,12 @@ import json
 
 from titofuzz.data.case import to_json
 from titofuzz.data.messages import arguments_of, calls_of
+from titofuzz.format.marks import mark
 from titofuzz.models.model import Model
+from titofuzz.properties.preconditions import lacks_replies
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.round_trip.alterations import ALTERATIONS, alteration
-from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn, lacks_replies
+from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation, side
 
 NON_CANONICAL = Fault(
@@ -17,6 +18,7 @@ NON_CANONICAL = Fault(
     "Keep the sampled ids and append to them with titofuzz.bridge.",
     "tokenizer",
     severity="note",
+    usual=True,
 )
 
 
@@ -45,6 +47,7 @@ def sample_roundtrip(trial: Trial) -> Outcomes:
             )
 
 
+_HOLE = mark("reply")
 _SURVIVES = 'assert ids(messages[:{end}]) == sampled, "encoding the conversation again changes the sampled ids"'
 
 
@@ -61,8 +64,8 @@ def _text_survives(turn: Turn, head: str, tail: str) -> Violation | None:
 
     script = f"""reply = {slot.value!r}
 marked = copy.deepcopy(messages[:{turn.index + 1}])
-marked{"".join(f"[{step!r}]" for step in slot.path[1:])} = "zqplaceqz"
-sampled = tokenizer.encode(text(marked).replace("zqplaceqz", reply), add_special_tokens=False)
+marked{"".join(f"[{step!r}]" for step in slot.path[1:])} = {_HOLE!r}
+sampled = tokenizer.encode(text(marked).replace({_HOLE!r}, reply), add_special_tokens=False)
 {_SURVIVES.format(end=turn.index + 1)}"""
     sides = (Side("sampled", model.encode(sampled)), side("encoded again", turn.closed))
     fault = alteration(model, slot.value, send)

@@ -7,6 +7,20 @@ from titofuzz.data.case import Case, Message, Tool
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "thought")
+STANDARD_SWITCHES: dict[str, tuple[Any, ...]] = {
+    "enable_thinking": (True, False),
+    "reasoning_effort": ("low", "medium", "high"),
+}
+"""Clients send these to any model."""
+MEDIA_TYPES = ("image", "image_url", "audio", "input_audio", "video")
+
+
+def media_part(type: str) -> dict[str, Any]:
+    return {"type": type, type: {"url": "q"} if type == "image_url" else {"data": "q"} if "_" in type else "q"}
+
+
+def is_media_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in MEDIA_TYPES
 
 
 def say(role: str, content: Any, **fields: Any) -> Message:

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from titofuzz.data.finding import Finding, Use, at_least
-from titofuzz.data.report import Result
+from titofuzz.data.report import Result, Status
 from titofuzz.engine.ledger import Ledger
 from titofuzz.errors import LimitError, TitofuzzError, first_line
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial
+from titofuzz.properties.preconditions import Blocked
 
 
 class Cell:
@@ -58,7 +59,8 @@ class Cell:
     def result(self, least_cases: int) -> Result:
         name, findings = self.model.spec.name, self.ledger.findings()
         if self.inapplicable:
-            return Result(name, self.property.name, "not-applicable", reason=self.inapplicable)
+            status: Status = "unchecked" if isinstance(self.inapplicable, Blocked) else "not-applicable"
+            return Result(name, self.property.name, status, reason=str(self.inapplicable))
         doubt = self.failure or self.ledger.unconfirmed
         remark = self.property.remark(self.model) if self.property.remark else None
         if any(at_least(finding.severity, "warning") for finding in findings) and not self.failure:

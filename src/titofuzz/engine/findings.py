@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from titofuzz.data.finding import Finding, Severity, Strip, Use
+from titofuzz.data.finding import Excuse, Finding, Severity, Strip, Use, at_least
 from titofuzz.data.messages import ROLES
 from titofuzz.data.sequences import shared_length
 from titofuzz.engine.blame import blame
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial, Violation
-from titofuzz.properties.severity import severity_of
+from titofuzz.properties.severity import grade
 from titofuzz.properties.violation import Fault, Side
 from titofuzz.reports.script import script_body, script_for_own_property
 from titofuzz.strategies.traits import UNSUPPORTED, UNUSUAL, tier_of, traits_of
@@ -40,10 +40,14 @@ def describe(property: Property, trial: Trial, violation: Violation, uses: Colle
     case, twin = (it and replace(it, kwargs=model.kwargs | it.kwargs) for it in (shown, violation.twin))
     assert case is not None
     assertion = violation.script or script_for_own_property(property.check.__module__, property.name)
+    hurts = property.uses if fault.hurts is None else fault.hurts
+    severity, excuses = grade(fault, traits, hurts, uses)
+    if (chosen := severity_override(model, identity)) and chosen != severity:
+        excuses = [Excuse("zoo-entry", f"the zoo entry makes it a {chosen}")] * at_least(severity, chosen)
     return Finding(
         id=identity,
         kind=fault.kind,
-        severity=severity_override(model, identity) or severity_of(fault, traits, property.uses, uses),
+        severity=chosen or severity,
         tier=violation.tier or tier_of(traits),
         summary=_summary(fault, violation),
         blame=blame(trial, violation),
@@ -52,8 +56,11 @@ def describe(property: Property, trial: Trial, violation: Violation, uses: Colle
         script=f"{model.origin.script}\n{script_body(case, twin, assertion)}",
         details=list(violation.details()) if violation.details else [],
         strips=strips_of(model, violation.sides, violation.mark),
-        hurts=list(property.uses),
+        hurts=list(hurts),
         remedy=fault.remedy,
+        excuses=excuses,
+        workaround=fault.workaround,
+        usual=fault.usual,
     )
 
 
@@ -79,7 +86,7 @@ def severity_override(model: Model, identity: str) -> Severity | None:
 def _summary(fault: Fault, violation: Violation) -> str:
     role, field = violation.role or "", violation.field or ""
     noun = {"content": f"the text of a {role} message", "message": f"a {role} message"}.get(field, f"a tool's {field}")
-    return fault.summary.replace("{subject}", _SUBJECTS.get((role, field), noun))
+    return fault.summary.replace("{subject}", violation.subject or _SUBJECTS.get((role, field), noun))
 
 
 _PADDING = {"system", "multi-turn", "calls", "results", "parallel-calls", "several-rounds", "repeated-text"}

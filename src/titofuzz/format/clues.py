@@ -9,8 +9,6 @@ from jinja2 import Environment, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
-_LISTS = ("literals", "needles", "replaced", "numbers", "keys", "structure_keys", "containers", "variables", "flags")
-
 
 @dataclass
 class Clues:
@@ -26,6 +24,10 @@ class Clues:
     """Keys and attributes that it reads, and words that it looks for in what may be a dict."""
     structure_keys: list[str] = field(default_factory=list)
     """Those that it certainly reads."""
+    message_keys: list[str] = field(default_factory=list)
+    """Those that it reads from something whose role it reads too."""
+    used_variables: list[str] = field(default_factory=list)
+    """Names whose value it writes, loops over or passes on, as opposed to only testing them."""
     compared: dict[str, list[Any]] = field(default_factory=dict)
     """For a key or variable, the constants that it is compared with or defaults to."""
     containers: list[str] = field(default_factory=list)
@@ -40,8 +42,9 @@ def merge(all_clues: list[Clues]) -> Clues:
     """The clues of a model's named templates, taken together, each clue once."""
     merged = Clues()
     for clues in all_clues:
-        for name in _LISTS:
-            setattr(merged, name, _distinct(getattr(merged, name) + getattr(clues, name)))
+        for name, found in vars(clues).items():
+            if isinstance(found, list):
+                setattr(merged, name, _distinct(getattr(merged, name) + found))
         for key, values in clues.compared.items():
             merged.compared[key] = _distinct(merged.compared.get(key, []) + values)
     return merged
@@ -120,6 +123,9 @@ def mine(tree: nodes.Template) -> Clues:
         used_as_values |= {source} if name in used_as_values else set()
     clues.compared = {name: values for name, values in compared.items() if values}
     clues.variables = list(_free_names(tree, set()))
+    clues.message_keys = list(_message_keys(tree))
+    uses = (it.iter if isinstance(it, nodes.For) else it for it in tree.find_all((nodes.Output, nodes.For)))
+    clues.used_variables = [it.name for use in uses for it in walk(use) if isinstance(it, nodes.Name)]
     # A name that the template sets for itself, and never asks about, is not meant for the caller.
     asked_about = {subject_of(it.node) for it in tree.find_all((nodes.Test, nodes.Filter))}
     own = {it.target.name for it in tree.find_all(nodes.Assign) if isinstance(it.target, nodes.Name)} - asked_about
@@ -142,6 +148,15 @@ def _mine_comparison(node: nodes.Compare, clues: Clues, compared: dict[str, list
             if (subject := subject_of(subject_node)) and subject_node is not other:
                 compared[subject] += constants
         left = right
+
+
+def _message_keys(tree: nodes.Template) -> Iterator[str]:
+    keys_by_holder: dict[str, list[str]] = defaultdict(list)
+    for node in tree.find_all((nodes.Getattr, nodes.Getitem, nodes.Call)):
+        holder: Any = node.node.node if isinstance(node, nodes.Call) and key_read(node) else node.node  # type: ignore[attr-defined]
+        if isinstance(holder, nodes.Name) and (key := key_read(node)):
+            keys_by_holder[holder.name].append(key)
+    return (key for keys in keys_by_holder.values() if "role" in keys for key in keys)
 
 
 def _free_names(node: nodes.Node, bound: set[str]) -> Iterator[str]:

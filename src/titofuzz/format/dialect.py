@@ -43,10 +43,6 @@ class Dialect:
     content_beside_calls: Literal["empty", "null", "missing"] = "empty"
     needs_system: bool = False
     """Nothing renders without a system message."""
-    names_system: bool = False
-    """It tests for the system role, whether or not that message's text then shows."""
-    takes_other_input: bool = False
-    """It has no place for a user's text or role, but reads roles of its own or audio, as a reranker does."""
     needs_tools: bool = False
     """Nothing renders without a tool list."""
     calls_need_tools: bool = False
@@ -57,25 +53,26 @@ class Dialect:
     """Which of a call's `id` and `type` and a result's `tool_call_id` and `name` make a difference."""
     reasoning_field: str = "reasoning_content"
     reasoning_shown_on: frozenset[str] = frozenset({"reply", "call"})
-    """The kinds of final turn that show their reasoning, with no switch set."""
+    """The kinds of final turn that show their reasoning, under some setting of the switches."""
     preamble_is_reasoning: bool = False
     """Text beside a call is rendered as if it were reasoning."""
     instructions_follow_user: bool = False
     """The system text or the tool list is written next to the latest user turn."""
-    quotes_chat: bool = False
-    """The whole conversation is quoted inside one turn, for the model to judge. It has an epilogue too."""
-    has_epilogue: bool = False
-    """Instructions follow the last message, as in a template that asks for a verdict on the conversation."""
+    other_task: str | None = None
+    """Why it is no chat template, if it is not. A reranker's, a transcriber's and a judge's are not."""
+    media: tuple[tuple[str, str], ...] = ()
+    """Each type of content part that it writes a placeholder for, with that placeholder."""
+    documents: Support = Support.IGNORED
     switches: tuple[tuple[str, Any], ...] = ()
 
-    header: str = ""
-    """What the generation prompt adds, short of any reasoning markup."""
     markers: tuple[str, ...] = ()
     """Control tokens and other structural strings that the template writes or looks for."""
     separators: tuple[str, ...] = ()
     """The template's text between two messages."""
     think_markup: tuple[str, ...] = ()
-    """The markers and words that frame reasoning."""
+    """The markers and phrases that frame reasoning. No plain word is among them."""
+    think_closers: tuple[str, ...] = ()
+    """Those that end it."""
     keywords: tuple[str, ...] = ()
     """Ordinary text that the template looks for."""
     names: tuple[str, ...] = ()
@@ -88,7 +85,9 @@ class Dialect:
 
     @property
     def is_for_another_task(self) -> bool:
-        return self.takes_other_input or self.has_epilogue
+        return bool(self.other_task)  # TEMPORARY
+
+    has_epilogue = quotes_chat = is_for_another_task  # TEMPORARY
 
     def complete(self, case: Case) -> Case:
         """Adds a specimen's system message or tool list, where the template cannot do without."""

@@ -29,6 +29,8 @@ class Exchange(NamedTuple):
     """How the prompt ends: from the first control token after the last value."""
     opening: str | None
     """How the answer to its reply starts: from the stop token to the first value. None if it has no reply."""
+    closer: int | None
+    """The control token right after the text of its reply. It need not be a stop token."""
     has_stop: bool
     """A control token stands between the reply and the answer."""
     answers_call: bool
@@ -130,13 +132,16 @@ class Framing:
         gap = re.split(f"{specimens.FOLLOW_UP}|{specimens.RESULT}|{specimens.SYSTEM}", text.partition(written)[2])[0]
         lead, *tokens = model.split_at_control_tokens(gap)
         stop = model.stop_text.search(gap)
-        if written == specimens.REPLY and tokens and not lead.strip() and tokens[0] in model.control_ids:
+        closer = (
+            model.control_ids.get(tokens[0]) if written == specimens.REPLY and tokens and not lead.strip() else None
+        )
+        if closer is not None:
             gap = "".join(tokens[1:])
         elif stop:
             gap = gap[stop.end() :]
         is_known = written in text and (written == specimens.REPLY or stop)
         opening = _VALUE_STARTS.split(gap)[0].lstrip(" ").rstrip() if is_known else None
-        return Exchange(rendered.ids, ending, opening, bool(is_known and (stop or tokens)), answers_call)
+        return Exchange(rendered.ids, ending, opening, closer, bool(is_known and (stop or tokens)), answers_call)
 
 
 def _histories() -> Iterator[tuple[Message, ...]]:

@@ -1,4 +1,4 @@
-"""What control tokens look like, for when only a template's text is there to judge by."""
+"""The shapes of control tokens, for a bare template, which has no vocabulary to ask."""
 
 import re
 from collections.abc import Iterable

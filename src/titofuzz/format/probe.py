@@ -1,31 +1,23 @@
 """Learns a dialect from what shows in renders. What a template raises, or omits to raise, proves nothing."""
 
-from __future__ import annotations
-
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from difflib import get_close_matches
 from itertools import product
 from typing import Any
 
 from titofuzz.data.case import REMOVE, Case, Message, Tool
-from titofuzz.data.messages import REASONING_FIELDS, as_parts, calls_of
+from titofuzz.data.messages import MEDIA_TYPES, REASONING_FIELDS, ROLES, as_parts, calls_of, media_part, say
 from titofuzz.data.rendering import Render, Rendered
-from titofuzz.data.sequences import shared_length
-from titofuzz.format import specimens as mark
+from titofuzz.data.sequences import squeeze
+from titofuzz.format import specimens
 from titofuzz.format.clues import Clues
 from titofuzz.format.dialect import Dialect, Support
-from titofuzz.format.markers import ABOUT_REASONING, MARKER, any_of, markers_in
-
-
-def probe(prober: Prober, control_tokens: Collection[str] = (), fixed_variables: Collection[str] = ()) -> Prober:
-    """Each step refines `prober.dialect`, and later steps speak the dialect learned so far."""
-    learn_turns(prober)
-    learn_calls(prober)
-    learn_switches(prober, fixed_variables)
-    learn_reasoning(prober)
-    learn_wording(prober, control_tokens)
-    return prober
+from titofuzz.format.markers import MARKER, any_of, markers_in
+from titofuzz.format.marks import between
+from titofuzz.format.think_markup import Framed, reasoning_markup
 
 
 class Prober:
@@ -63,82 +55,107 @@ def support(rendered: Rendered, *texts: str) -> Support:
     return Support.SUPPORTED if any(text in rendered.text for text in texts) else Support.IGNORED
 
 
+def probe(prober: Prober, control_tokens: Collection[str] = (), fixed_variables: Collection[str] = ()) -> Prober:
+    """Each step refines `prober.dialect`, and later steps speak the dialect learned so far."""
+    _learn_turns(prober)
+    _learn_calls(prober)
+    _learn_switches(prober, fixed_variables)
+    _learn_reasoning(prober)
+    _learn_wording(prober, control_tokens)
+    _learn_attachments(prober)
+    return prober
+
+
 _EVERY_ROLE = frozenset({"system", "user", "assistant", "tool"})
-_EPILOGUE_WORDS = 8
+_NEAR_MISS = 0.85
+"""How alike two spellings have to be for one to be a slip for the other."""
 
 
-def learn_turns(prober: Prober) -> None:
+def _learn_turns(prober: Prober) -> None:
     render = prober.render
-    prober.learn(needs_system=not render(mark.user).ok and render(mark.system, mark.user).ok)
-    prober.learn(needs_tools=not render(mark.user).ok and render(mark.user, tools=mark.tools).ok)
+    prober.learn(needs_system=not render(specimens.user).ok and render(specimens.system, specimens.user).ok)
+    prober.learn(needs_tools=not render(specimens.user).ok and render(specimens.user, tools=specimens.tools).ok)
     _learn_content_form(prober)
-    chat = (mark.user, mark.reply, mark.follow_up)
-    later = [it.text.partition(mark.REPLY)[2] for it in (render(mark.system, *chat), render(*chat, tools=mark.tools))]
-    prefill = support(render(mark.user, mark.reply), mark.REPLY)
+    chat = (specimens.user, specimens.reply, specimens.follow_up)
+    later = [
+        it.text.partition(specimens.REPLY)[2]
+        for it in (render(specimens.system, *chat), render(*chat, tools=specimens.tools))
+    ]
+    opening, listed = render(specimens.system, specimens.user), render(specimens.user, tools=specimens.tools)
+    names_system = "system" in prober.clues.compared.get("role", [])
+    uses_tools = "tools" in prober.clues.used_variables or _is_misspelt("tools", prober.clues.used_variables)
     prober.learn(
-        user=support(render(mark.user), mark.USER),
-        system=support(render(mark.system, mark.user), mark.SYSTEM),
-        names_system="system" in prober.clues.compared.get("role", []),
-        tools=support(render(mark.user, tools=mark.tools), mark.FUNCTION, mark.DESCRIPTION),
-        takes_other_input=_reads_other_input(prober) and not _shows_roles(prober),
-        prefill=prefill,
+        user=support(render(specimens.user), specimens.USER),
+        system=_lost_unless_ignored(support(opening, specimens.SYSTEM), names_system, opening, render(specimens.user)),
+        tools=_lost_unless_ignored(
+            support(listed, specimens.FUNCTION, specimens.DESCRIPTION), uses_tools, listed, render(specimens.user)
+        ),
+        prefill=support(render(specimens.user, specimens.reply), specimens.REPLY),
         multi_turn=_multi_turn(render(*chat)),
-        instructions_follow_user=mark.SYSTEM in later[0] or mark.FUNCTION in later[1],
-        quotes_chat=(quotes := _quotes_chat(prober)),
-        has_epilogue=quotes or _has_epilogue(prober),
+        instructions_follow_user=specimens.SYSTEM in later[0] or specimens.FUNCTION in later[1],
     )
+    prober.learn(other_task=_own_input(prober) or _quoted_chat(prober))
 
 
-def _quotes_chat(prober: Prober) -> bool:
-    """Only ordinary text parts question and reply, and the marker that closes the question in a prompt closes both."""
-    between, reply, after = prober.render(mark.user, mark.reply).text.partition(mark.USER)[2].partition(mark.REPLY)
-    tail = prober.render(mark.user).text.partition(mark.USER)[2]
-    closing = MARKER.search(tail)
-    if not reply or not closing or MARKER.search(between) or not re.search(r"\w", between):
-        return False
-    return closing[0] in after and between.strip() not in tail and tail.strip() != closing[0]
+def _lost_unless_ignored(found: Support, is_read: bool, given: Rendered, without: Rendered) -> Support:
+    """A feature whose value does not show is ignored only if the template neither reads it nor reacts to it."""
+    return Support.PARTIAL if found is Support.IGNORED and (is_read or given.text != without.text) else found
 
 
-def _has_epilogue(prober: Prober) -> bool:
-    """Many words follow the reply, or it fills a blank in the middle of the prompt."""
-    before, reply, after = prober.render(mark.user, mark.reply).text.rpartition(mark.REPLY)
-    fills_blank = bool(after.strip()) and before + after == prober.render(mark.user).text and _shows_roles(prober)
-    return bool(reply) and (fills_blank or len(re.findall(r"\w+", MARKER.sub(" ", after))) > _EPILOGUE_WORDS)
+def _is_misspelt(name: str, names: Collection[str]) -> bool:
+    return name not in names and bool(get_close_matches(name, names, cutoff=_NEAR_MISS))
+
+
+def _own_input(prober: Prober) -> str | None:
+    """Neither a user's text nor a reply shows, while input of the template's own kind does."""
+    if Support.SUPPORTED in (prober.dialect.user, prober.dialect.prefill):
+        return None
+    roles = [role for role in prober.clues.compared.get("role", []) if isinstance(role, str) and role not in ROLES]
+    if roles and specimens.USER in prober.render(*(say(role, specimens.USER) for role in roles)).text:
+        return f"it renders no user message or reply, but roles of its own ({', '.join(roles)})"
+    empty = prober.render(say("user", [])).text
+    kinds = [it for it in MEDIA_TYPES if len(prober.render(say("user", [media_part(it)])).text) > len(empty) > 0]
+    return f"it renders no user text or reply, but {kinds[0]} parts" if kinds else None
+
+
+def _quoted_chat(prober: Prober) -> str | None:
+    """The markers that end the prompt come after a reply too, and none before it, so the reply is inside the prompt."""
+    finished, prompt = (prober.render(*it).text for it in ((specimens.user, specimens.reply), (specimens.user,)))
+    lead, ending = between(finished, specimens.USER, specimens.REPLY), between(prompt, specimens.USER)
+    closing = MARKER.findall(ending)[-2:]
+    if specimens.REPLY not in finished or not closing or not lead.strip() or squeeze(ending).startswith(squeeze(lead)):
+        return None
+    is_inside = closing[-1] not in lead and MARKER.findall(between(finished, specimens.REPLY))[-2:] == closing
+    # A generation prompt that is merely missing leaves only the token that closes the user's turn.
+    is_quoted = is_inside and ending.strip() != closing[-1]
+    return "it quotes the conversation inside one prompt, for the model to judge" if is_quoted else None
 
 
 def _multi_turn(chat: Rendered) -> Support:
-    shown = [text in chat.text for text in (mark.USER, mark.REPLY, mark.FOLLOW_UP)]
-    return Support.PARTIAL if any(shown) and not all(shown) else support(chat, mark.FOLLOW_UP)
-
-
-def _shows_roles(prober: Prober) -> bool:
-    reply, as_user = (prober.render(mark.user, {**mark.reply, "role": role}) for role in ("assistant", "user"))
-    return mark.USER in reply.text and reply.text != prober.render_case(as_user.case, False).text
-
-
-def _reads_other_input(prober: Prober) -> bool:
-    roles, kinds = (prober.clues.compared.get(key, []) for key in ("role", "type"))
-    return ("user" not in roles and not _EVERY_ROLE.issuperset(roles)) or "audio" in kinds
+    shown = [text in chat.text for text in (specimens.USER, specimens.REPLY, specimens.FOLLOW_UP)]
+    return Support.PARTIAL if any(shown) and not all(shown) else support(chat, specimens.FOLLOW_UP)
 
 
 def _learn_content_form(prober: Prober) -> None:
     for roles in (frozenset(), _EVERY_ROLE, frozenset({"user"}), frozenset({"user", "assistant"})):
         prober.learn(roles_in_parts=roles)
-        rendered = prober.render(mark.user, mark.reply)
-        if shows(rendered, mark.USER) and shows(rendered, mark.REPLY):
+        rendered = prober.render(specimens.user, specimens.reply)
+        if shows(rendered, specimens.USER) and shows(rendered, specimens.REPLY):
             break
     else:
         prober.learn(roles_in_parts=frozenset())
-        as_text, in_parts = (prober.render({**mark.user, "content": it}) for it in (mark.USER, as_parts(mark.USER)))
-        if shows(in_parts, mark.USER) and not shows(as_text, mark.USER):
+        as_text, in_parts = (
+            prober.render({**specimens.user, "content": it}) for it in (specimens.USER, as_parts(specimens.USER))
+        )
+        if shows(in_parts, specimens.USER) and not shows(as_text, specimens.USER):
             prober.learn(roles_in_parts=_EVERY_ROLE)
-    prober.find_content_form("system", mark.SYSTEM, mark.system, mark.user)
+    prober.find_content_form("system", specimens.SYSTEM, specimens.system, specimens.user)
 
 
 _OPTIONAL_FIELDS = ("id", "type", "tool_call_id", "name")
 
 
-def learn_calls(prober: Prober) -> None:
+def _learn_calls(prober: Prober) -> None:
     base = prober.dialect
     forms = [
         replace(base, calls_need_tools=needs_tools, content_beside_calls=content, arguments=arguments)  # type: ignore[arg-type]
@@ -154,54 +171,63 @@ def learn_calls(prober: Prober) -> None:
 
 def _score(prober: Prober, form: Dialect) -> int:
     prober.dialect = form
-    text = prober.render(mark.user, mark.calling).text
-    names = text.count(mark.FUNCTION) - prober.render(mark.user, mark.reply, tools=mark.tools).text.count(
-        mark.FUNCTION
-    ) * (form.calls_need_tools or form.needs_tools)
+    text = prober.render(specimens.user, specimens.calling).text
+    names = text.count(specimens.FUNCTION) - prober.render(
+        specimens.user, specimens.reply, tools=specimens.tools
+    ).text.count(specimens.FUNCTION) * (form.calls_need_tools or form.needs_tools)
     # A form that the template garbles is its own only if there is no other.
-    garbled = f"'{mark.ARGUMENT}'" in text or f'\\"{mark.ARGUMENT}' in text
-    return 4 * (mark.ARGUMENT in text) + 2 * (names > 0 and mark.USER in text) - garbled
+    garbled = f"'{specimens.ARGUMENT}'" in text or f'\\"{specimens.ARGUMENT}' in text
+    return 4 * (specimens.ARGUMENT in text) + 2 * (names > 0 and specimens.USER in text) - garbled
 
 
 def _learn_why_not(prober: Prober) -> None:
-    outcome = prober.render(mark.user, mark.calling, tools=mark.tools)
-    is_read, is_advertised = "tool_calls" in prober.clues.keys, prober.dialect.tools.usable
+    outcome = prober.render(specimens.user, specimens.calling, tools=specimens.tools)
+    keys = prober.clues.keys
+    is_read = "tool_calls" in keys or _is_misspelt("tool_calls", prober.clues.message_keys)
     if outcome.failure and outcome.failure.refused:
         calls = Support.REFUSED
     else:
-        calls = Support.PARTIAL if is_read or is_advertised else Support.IGNORED
+        calls = Support.PARTIAL if is_read or prober.dialect.tools.usable else Support.IGNORED
+    results = support(prober.render(specimens.user, specimens.calling, specimens.result), specimens.RESULT)
+    reads_results = calls is Support.PARTIAL and "tool" in prober.clues.compared.get("role", [])
     prober.learn(
         calls=calls,
         parallel_calls=calls,
         text_beside_calls=calls,
-        results=support(prober.render(mark.user, mark.calling, mark.result), mark.RESULT),
+        results=Support.PARTIAL if results is Support.IGNORED and reads_results else results,
         calls_need_tools=calls is Support.PARTIAL and not is_read,
     )
 
 
 def _learn_details(prober: Prober) -> None:
-    render, whole_round = prober.render, (mark.user, mark.calling, mark.result)
-    prober.find_content_form("tool", mark.RESULT, *whole_round)
+    render, whole_round = prober.render, (specimens.user, specimens.calling, specimens.result)
+    prober.find_content_form("tool", specimens.RESULT, *whole_round)
     twice = support(
-        render(mark.user, mark.calling_twice),
-        mark.OTHER_ARGUMENT,
-        *[mark.OTHER_FUNCTION] * (not prober.dialect.calls_need_tools),
+        render(specimens.user, specimens.calling_twice),
+        specimens.OTHER_ARGUMENT,
+        *[specimens.OTHER_FUNCTION] * (not prober.dialect.calls_need_tools),
     )
-    results = support(render(*whole_round), mark.RESULT)
+    results = support(render(*whole_round), specimens.RESULT)
     prober.learn(
         parallel_calls=Support.PARTIAL if twice is Support.IGNORED else twice,
         results=Support.PARTIAL if results is Support.IGNORED else results,
-        text_beside_calls=support(render(mark.user, {**mark.calling, "content": mark.PREAMBLE}), mark.PREAMBLE),
+        text_beside_calls=support(
+            render(specimens.user, {**specimens.calling, "content": specimens.PREAMBLE}), specimens.PREAMBLE
+        ),
         fields_read=frozenset(_fields_read(prober)),
-        pythonic_calls=f"{mark.FUNCTION}(" in render(mark.user, mark.calling).text.partition(mark.USER)[2],
+        pythonic_calls=f"{specimens.FUNCTION}("
+        in render(specimens.user, specimens.calling).text.partition(specimens.USER)[2],
     )
 
 
 def _fields_read(prober: Prober) -> list[str]:
     """Fields may stand in for one another, so each is tried with those found needless already gone."""
     # The second round is answered out of order, since a template may read ids only to sort by them.
-    rounds = [(mark.calling, mark.result), (mark.calling_twice, mark.other_result, mark.result)]
-    complete = [prober.render(mark.user, *it) for it in rounds]
+    rounds = [
+        (specimens.calling, specimens.result),
+        (specimens.calling_twice, specimens.other_result, specimens.result),
+    ]
+    complete = [prober.render(specimens.user, *it) for it in rounds]
     bare, read = [it.case for it in complete], []
     for name in _OPTIONAL_FIELDS:
         without = [_without(case, name) for case in bare]
@@ -224,11 +250,11 @@ def _without(case: Case, field: str) -> Case:
 _MAX_VALUES = 6
 
 
-def learn_switches(prober: Prober, fixed: Collection[str]) -> None:
+def _learn_switches(prober: Prober, fixed: Collection[str]) -> None:
     names = [name for name in prober.clues.variables if name not in fixed and not name.endswith("_token")]
     switches = []
-    for name in names if prober.render(mark.user).ok else ():
-        accepted = [value for value in _values(prober, name) if prober.render(mark.user, kwargs={name: value}).ok]
+    for name in names if prober.render(specimens.user).ok else ():
+        accepted = [value for value in _values(prober, name) if prober.render(specimens.user, kwargs={name: value}).ok]
         switches += [(name, value) for value in accepted[:_MAX_VALUES]]
     prober.learn(switches=tuple(switches))
 
@@ -245,76 +271,65 @@ def _values(prober: Prober, name: str) -> list[Any]:
 
 
 def _prints_flag(prober: Prober, name: str) -> bool:
-    chat = (mark.system, mark.user, mark.reply, mark.follow_up)
+    chat = (specimens.system, specimens.user, specimens.reply, specimens.follow_up)
     return prober.render(*chat, kwargs={name: True}).text.count("True") > prober.render(*chat).text.count("True")
 
 
-_ATOM = re.compile(rf"{MARKER.pattern}|/?\w+", re.VERBOSE)
 _THINKING = {
-    "reply": {**mark.reply, "reasoning_content": mark.REASONING},
-    "call": {**mark.calling, "reasoning_content": mark.REASONING},
+    "reply": {**specimens.reply, "reasoning_content": specimens.REASONING},
+    "call": {**specimens.calling, "reasoning_content": specimens.REASONING},
 }
 
 
-def learn_reasoning(prober: Prober) -> None:
+def _learn_reasoning(prober: Prober) -> None:
     settings: list[dict[str, Any]] = [{}, *({name: value} for name, value in prober.dialect.switches)]
-    markup = [atom for kwargs in settings for atom in _prefilled_markup(prober, kwargs)]
     for kwargs, name in product(settings, REASONING_FIELDS):
         prober.learn(reasoning_field=name)
-        shown = {kind: prober.render(mark.user, turn, kwargs=kwargs).text for kind, turn in _THINKING.items()}
-        if kinds := frozenset(kind for kind, text in shown.items() if mark.REASONING in text):
-            as_preamble = prober.render(mark.user, {**mark.calling, "content": mark.REASONING}, kwargs=kwargs)
-            markup += _new_atoms(prober, shown[max(kinds)], kwargs, with_call="reply" not in kinds)
+        shown = {kind: prober.render(specimens.user, turn, kwargs=kwargs).text for kind, turn in _THINKING.items()}
+        if kinds := frozenset(kind for kind, text in shown.items() if specimens.REASONING in text):
+            preamble = {**specimens.calling, "content": specimens.REASONING}
             prober.learn(
-                reasoning_shown_on=frozenset() if kwargs else kinds,
-                preamble_is_reasoning="call" in kinds and as_preamble.text == shown["call"],
+                reasoning_shown_on=kinds,
+                preamble_is_reasoning="call" in kinds
+                and prober.render(specimens.user, preamble, kwargs=kwargs).text == shown["call"],
                 calls_need_tools=prober.dialect.calls_need_tools or _kept_only_with_tools(prober, kwargs),
             )
+            framed = Framed(kwargs, shown[max(kinds)], "reply" not in kinds)
             break
     else:
-        prober.learn(reasoning=Support.IGNORED, reasoning_field=REASONING_FIELDS[0], reasoning_shown_on=frozenset())
-    prober.learn(think_markup=tuple(dict.fromkeys(markup)))
+        keys, framed = prober.clues.message_keys, None
+        read = [name for name in REASONING_FIELDS if name in keys]
+        prober.learn(reasoning_field=[*read, *REASONING_FIELDS][0], reasoning_shown_on=frozenset())
+        given, without = (prober.render(specimens.user, it) for it in (_THINKING["reply"], specimens.reply))
+        is_read = bool(read) or any(_is_misspelt(name, keys) for name in REASONING_FIELDS)
+        found = Support.REFUSED if given.failure and given.failure.refused else Support.IGNORED
+        prober.learn(reasoning=_lost_unless_ignored(found, is_read, given, without))
+    markup, closers = reasoning_markup(prober, settings, framed)
+    prober.learn(think_markup=markup, think_closers=closers)
 
 
 def _kept_only_with_tools(prober: Prober, kwargs: dict[str, Any]) -> bool:
     """Some templates take the tool list as the sign of a tool loop, whose reasoning must stay."""
-    loop = (mark.user, _THINKING["call"], mark.result)
+    loop = (specimens.user, _THINKING["call"], specimens.result)
     without, listed = (
-        mark.REASONING in prober.render(*loop, tools=it, kwargs=kwargs).text for it in (None, mark.tools)
+        specimens.REASONING in prober.render(*loop, tools=it, kwargs=kwargs).text for it in (None, specimens.tools)
     )
     return listed and not without
-
-
-def _prefilled_markup(prober: Prober, kwargs: dict[str, Any]) -> list[str]:
-    """An empty reasoning block in the generation prompt or the last turn."""
-    texts = (prober.render(*messages, kwargs=kwargs).text for messages in ([mark.user], [mark.user, mark.reply]))
-    groups = [_new_atoms(prober, text, kwargs) for text in texts]
-    return [atom for atoms in groups if len(atoms) < 6 and any(map(ABOUT_REASONING.search, atoms)) for atom in atoms]
-
-
-def _new_atoms(prober: Prober, text: str, kwargs: dict[str, Any], with_call: bool = False) -> list[str]:
-    """The markers and words between the user's text and the reply's that an old turn does not have."""
-    ordinary = prober.render(mark.user, mark.reply, mark.follow_up, kwargs=kwargs).text.partition(mark.FOLLOW_UP)[0]
-    if with_call:
-        ordinary += prober.render(mark.user, mark.calling, kwargs=kwargs).text
-    known = {*_ATOM.findall(ordinary), mark.REASONING}
-    turn = text.partition(mark.USER)[2].partition(mark.REPLY)[0]
-    return [atom for atom in _ATOM.findall(turn) if atom not in known]
 
 
 _ORDINARY_TEXT = re.compile(r"\w[\w ,.:;!?'\-]*|[\W\d]{1,2}|\s+")
 _NAME = re.compile(r"[\w\-]+", re.ASCII)
 # Between them these show the markers that a template assembles from pieces.
 _CONVERSATIONS = [
-    (mark.user, mark.reply, mark.follow_up),
-    (mark.user, mark.reply),
-    (mark.system, mark.user),
-    (mark.user, mark.calling, mark.result, mark.reply),
-    ({**mark.system, "role": "developer"}, mark.user),
+    (specimens.user, specimens.reply, specimens.follow_up),
+    (specimens.user, specimens.reply),
+    (specimens.system, specimens.user),
+    (specimens.user, specimens.calling, specimens.result, specimens.reply),
+    ({**specimens.system, "role": "developer"}, specimens.user),
 ]
 
 
-def learn_wording(prober: Prober, control_tokens: Collection[str]) -> None:
+def _learn_wording(prober: Prober, control_tokens: Collection[str]) -> None:
     clues = prober.clues
     renders = [prober.render(*messages).text for messages in _CONVERSATIONS]
     written = "\n".join([*clues.literals, *renders])
@@ -325,18 +340,13 @@ def learn_wording(prober: Prober, control_tokens: Collection[str]) -> None:
     keywords = [needle for needle in needles if _ORDINARY_TEXT.fullmatch(needle) and needle not in signals]
     markers = {token for token in control_tokens if token in written} | set(markers_in([written]))
     markers |= {needle.strip() for needle in needles if needle not in keywords}
-    about_reasoning = filter(ABOUT_REASONING.search, sorted(markers))
     prober.learn(
         markers=tuple(sorted(markers, key=lambda marker: (marker not in renders[0], marker))),
         separators=tuple(_separators(prober)),
-        think_markup=tuple(dict.fromkeys([*prober.dialect.think_markup, *about_reasoning])),
         keywords=tuple(keyword for keyword in keywords if keyword not in clues.structure_keys),
         names=tuple(_names(prober, keywords)),
         numbers=tuple(number for number in clues.numbers if number > 1),
     )
-    prompt = prober.render(mark.user)
-    added = prompt.text[shared_length(prompt.text, prober.render_case(prompt.case, False).text) :]
-    prober.learn(header=any_of(prober.dialect.think_markup).split(added)[0].strip())
 
 
 def _names(prober: Prober, keywords: list[str]) -> list[str]:
@@ -347,8 +357,23 @@ def _names(prober: Prober, keywords: list[str]) -> list[str]:
 
 
 def _separators(prober: Prober) -> list[str]:
-    chat = prober.render(mark.user, mark.reply, mark.follow_up, mark.last_reply).text
-    opening = prober.render(mark.system, mark.user).text
-    marks = any_of([mark.SYSTEM, mark.USER, mark.REPLY, mark.FOLLOW_UP, mark.LAST_REPLY])
+    chat = prober.render(specimens.user, specimens.reply, specimens.follow_up, specimens.last_reply).text
+    opening = prober.render(specimens.system, specimens.user).text
+    marks = any_of([specimens.SYSTEM, specimens.USER, specimens.REPLY, specimens.FOLLOW_UP, specimens.LAST_REPLY])
     between = [*marks.split(chat)[1:-1], *marks.split(opening)[1:-1]]
     return [separator for separator in dict.fromkeys(between) if separator.strip()]
+
+
+def _learn_attachments(prober: Prober) -> None:
+    """Media parts and `documents`."""
+    text_only = prober.render(say("user", as_parts(specimens.USER)))
+    media = []
+    for kind in MEDIA_TYPES if shows(text_only, specimens.USER) else ():
+        text = prober.render(say("user", [media_part(kind), *as_parts(specimens.USER)])).text
+        added = Counter(MARKER.findall(text)) - Counter(MARKER.findall(text_only.text))
+        media += [(kind, marker) for marker, count in added.items() if count == 1][:1]
+    documents = [{"title": specimens.DESCRIPTION, "text": specimens.RESULT}]
+    grounded = prober.render(specimens.user, kwargs={"documents": documents})
+    is_used = "documents" in prober.clues.used_variables
+    found = _lost_unless_ignored(support(grounded, specimens.RESULT), is_used, grounded, prober.render(specimens.user))
+    prober.learn(media=tuple(media), documents=found)

@@ -1,53 +1,74 @@
-"""Shrinks a case until no message, call, field or character can go."""
+"""The loop that shrinks a failing input, and its use on conversations."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from itertools import islice
 
 from titofuzz.data.case import Case
 from titofuzz.data.messages import is_valid
-from titofuzz.engine.shrinking import structure, texts
+from titofuzz.engine.shrinking import moves
 from titofuzz.engine.shrinking.own_values import neutralize_rest
-from titofuzz.format.dialect import Dialect
 from titofuzz.models.model import Model
 from titofuzz.strategies.traits import UNUSUAL, traits_of
 
-_PASSES: tuple[Callable[[Case, Dialect], Iterator[Case]], ...] = (
-    structure.keep_one_stretch,
-    structure.drop_context,
-    structure.drop_messages,
-    structure.drop_calls,
-    texts.letters_for_all,
-    structure.tame,
-    structure.drop_fields,
-    texts.shorten_texts,
-    texts.shorten_names,
-    texts.neutralize,
+type Move[Input] = Callable[[Input], Iterable[Input]]
+"""Proposes simpler inputs to try in place of the given one."""
+
+_BOLDEST_FIRST = (
+    moves.keep_one_stretch,
+    moves.drop_context,
+    moves.drop_messages,
+    moves.drop_calls,
+    moves.letters_for_all,
+    moves.tame,
+    moves.drop_fields,
+    moves.shorten_texts,
+    moves.shorten_names,
+    moves.neutralize,
     neutralize_rest,
-    texts.letters_in_order,
+    moves.letters_in_order,
 )
-"""Boldest first."""
 
 
-def reduce(case: Case, model: Model, still_fails: Callable[[Case], bool]) -> Case:
-    """The conversation stays valid, and never gains a trait of a wilder tier than it had."""
-    tried = {hash(case.key())}
-    unusual = traits_of(case, model) & UNUSUAL
-    improved = True
+def minimize[Input](
+    start: Input, moves: Sequence[Move[Input]], still_fails: Callable[[Input], bool], key: Callable[[Input], Hashable]
+) -> Input:
+    """Takes each proposal that still fails, until no move has one. Inputs with one key are tried once."""
+    smallest, tried, improved = start, {hash(key(start))}, True
     while improved:
         improved = False
-        for candidates in _PASSES:
-            # After a success a pass goes on from where it was, since the candidates before that have just failed.
+        for move in moves:
+            # After a success a move goes on from where it was, since its earlier proposals have just failed.
             position = 0
             while True:
-                for candidate in islice(candidates(case, model.dialect), position, None):
-                    key = hash(candidate.key())
-                    if key not in tried:
-                        tried.add(key)
-                        traits = traits_of(candidate, model) & UNUSUAL if is_valid(candidate) else None
-                        if traits is not None and traits <= unusual and still_fails(candidate):
-                            case, unusual, improved = candidate, traits, True
+                for candidate in islice(move(smallest), position, None):
+                    if (digest := hash(key(candidate))) not in tried:
+                        tried.add(digest)
+                        if still_fails(candidate):
+                            smallest, improved = candidate, True
                             break
                     position += 1
                 else:
                     break
-    return case
+    return smallest
+
+
+def reduce(
+    case: Case, model: Model, still_fails: Callable[[Case], bool], is_valid: Callable[[Case], bool] = is_valid
+) -> Case:
+    """The conversation stays valid, and never gains a trait of a wilder tier than it had."""
+    unusual = traits_of(case, model) & UNUSUAL
+
+    def is_as_tame_and_fails(candidate: Case) -> bool:
+        nonlocal unusual
+        if not is_valid(candidate) or not (traits := traits_of(candidate, model) & UNUSUAL) <= unusual:
+            return False
+        if fails := still_fails(candidate):
+            unusual = traits
+        return fails
+
+    return minimize(case, [partial(_in_dialect, it, model) for it in _BOLDEST_FIRST], is_as_tame_and_fails, Case.key)
+
+
+def _in_dialect(move: Callable[..., Iterable[Case]], model: Model, case: Case) -> Iterable[Case]:
+    return move(case, model.dialect)
