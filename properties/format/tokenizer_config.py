@@ -53,6 +53,12 @@ LOADER = Fault(
     severity="warning",
     workaround="load with PreTrainedTokenizerFast",
 )
+BYTE_ORDER_MARK = Fault(
+    "byte-order-mark",
+    "the template starts with a byte-order mark, which goes into every conversation as text",
+    "Save the template as UTF-8 without a BOM.",
+    once=True,
+)
 EOS_UNUSED = Fault(
     "eos-unused",
     "replies do not end in eos_token, so code that looks for it finds no stop",
@@ -72,7 +78,18 @@ def _nothing_to_compare(model: Model) -> str | None:
     "tokenizer-config",
     family="format",
     inapplicable=_nothing_to_compare,
-    faults=[TWO_BOS, BOS_AGAIN, NO_BOS, PAD_IS_STOP, MARKER_SPLIT, LOADER, EOS_UNUSED, UNTRAINED_STOP, UNTRAINED],
+    faults=[
+        TWO_BOS,
+        BOS_AGAIN,
+        NO_BOS,
+        PAD_IS_STOP,
+        MARKER_SPLIT,
+        LOADER,
+        BYTE_ORDER_MARK,
+        EOS_UNUSED,
+        UNTRAINED_STOP,
+        UNTRAINED,
+    ],
     prepare=read_embeddings,
 )
 def tokenizer_config(trial: Trial) -> Outcomes:
@@ -83,6 +100,7 @@ def tokenizer_config(trial: Trial) -> Outcomes:
     if not trial.whole.ok or not trial.whole.text:
         return
     yield _one_bos(trial)
+    yield _no_byte_order_mark(trial)
     if not trial.model.stand_in:
         yield from _stop_is_distinct(trial)
         yield _markers_are_tokens(trial)
@@ -106,6 +124,14 @@ def _one_bos(trial: Trial) -> Violation | None:
             f"assert {start}[0] == tokenizer.bos_token_id or tokenizer.bos_token_id not in tokenizer.encode('a')",
         )
     return Violation(fault, script=script, sides=[side("ids", whole)], mark=0)
+
+
+def _no_byte_order_mark(trial: Trial) -> Violation | None:
+    source = trial.model.renderer.template_for(trial.case).source
+    if not (source.startswith("\ufeff") and trial.whole.text.startswith("\ufeff")):
+        return HELD
+    script = f"assert not text(messages{trial.how}).startswith('\\ufeff')"
+    return Violation(BYTE_ORDER_MARK, script=script, sides=[side("ids", trial.whole)], mark=0)
 
 
 def _stop_is_distinct(trial: Trial) -> Outcomes:
@@ -149,9 +175,10 @@ def _file_agrees(trial: Trial) -> Violation | None:
     model, whole = trial.model, trial.whole
     if model.file_encoder is None or (ids := model.file_encoder.encode(whole.text)) == whole.ids:
         return HELD
+    place = f"revision={model.origin.revision!r}, subfolder={model.spec.subfolder or ''!r}"
     script = f"""from tokenizers import Tokenizer
 from transformers.utils import cached_file
 
-raw = Tokenizer.from_file(cached_file(tokenizer.name_or_path, "tokenizer.json", revision={model.origin.revision!r}))
+raw = Tokenizer.from_file(cached_file(tokenizer.name_or_path, "tokenizer.json", {place}))
 assert raw.encode(text(messages{trial.how}), add_special_tokens=False).ids == ids(messages{trial.how})"""
     return Violation(LOADER, script=script, sides=(side("AutoTokenizer", whole), Side("tokenizer.json", ids)))

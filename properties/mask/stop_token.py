@@ -2,6 +2,7 @@
 
 from titofuzz.data.messages import reasoning_of
 from titofuzz.data.sequences import first_of, shared_length
+from titofuzz.errors import LoadError
 from titofuzz.models.model import Model
 from titofuzz.properties.preconditions import lacks_replies
 from titofuzz.properties.registry import register_property
@@ -50,8 +51,18 @@ cut_off = [id for id in reply[first + 1 :] if id not in stop_ids and tokenizer.d
 assert not cut_off, f"generation stops before {tokenizer.decode(reply[first + 1 :])!r}\""""
 
 
+def _require_known_stops(model: Model) -> None:
+    """Generation stops on eos_token in any case. For any other token, only generation_config.json can tell."""
+    if model.origin.stops_unknown and model.stops_inferred and set(model.stop_ids) != {model.eos_id}:
+        raise LoadError("the hub cache lacks its generation_config.json; run once without HF_HUB_OFFLINE")
+
+
 @register_property(
-    "stop-token", family="mask", inapplicable=lacks_replies, faults=[MISSING, UNDECLARED, EARLY, NEXT_HEADER, UNKNOWN]
+    "stop-token",
+    family="mask",
+    prepare=_require_known_stops,
+    inapplicable=lacks_replies,
+    faults=[MISSING, UNDECLARED, EARLY, NEXT_HEADER, UNKNOWN],
 )
 def stop_token(trial: Trial) -> Outcomes:
     """Every reply ends in an id that generation stops on, and holds none earlier."""
@@ -87,9 +98,10 @@ def _stop_ids_source(model: Model) -> str:
     folder = model.origin.folder
     if model.spec.stop_tokens or not (folder and (folder / "generation_config.json").exists()):
         return f"stop_ids = [tokenizer.eos_token_id, *{model.stop_ids}]"
+    place = f"revision={model.origin.revision!r}, subfolder={model.spec.subfolder or ''!r}"
     return f"""from transformers import GenerationConfig
 
-declared = GenerationConfig.from_pretrained(tokenizer.name_or_path, revision={model.origin.revision!r}).eos_token_id
+declared = GenerationConfig.from_pretrained(tokenizer.name_or_path, {place}).eos_token_id
 stop_ids = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]"""
 
 

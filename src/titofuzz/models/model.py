@@ -27,6 +27,8 @@ class Origin:
     declared_stops: Sequence[int] = ()
     script: str = ""
     """Python that builds `tokenizer` without titofuzz."""
+    stops_unknown: bool = False
+    """The model may have a generation_config.json that the offline hub cache lacks."""
 
 
 class Model(ChatFormat):
@@ -47,6 +49,8 @@ class Model(ChatFormat):
         self.renderer = Renderer(tokenizer, self.templates, kwargs, self.encode)
         eos = [tokenizer.eos_token] if tokenizer.eos_token and not self.stand_in else []
         stops = self.spec.stop_tokens or [*self.origin.declared_stops, *eos]
+        if self.origin.stops_unknown and not self.spec.stop_tokens:
+            stops = []
         super().__init__(tokenizer, self.renderer.render, clues, kwargs=kwargs, declared_stops=stops)
 
     def _make_encoder(self) -> Encoder:
