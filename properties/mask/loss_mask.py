@@ -63,6 +63,9 @@ def mask(trial: Trial) -> Outcomes:
         if function:
             yield from function_outcomes(function, turns[-1], expected)
             continue
+        # transformers gives no mask for sanitized ids: with a mask, it leaves the input as it is.
+        if model.renderer.sanitizes and closed.ids != model.encode(closed.text):
+            continue
         ask = _ASK.format(end=len(closed.case.messages))
         if not model.renderer.template_for(closed.case).has_generation_tags:
             yield Violation(NO_TAGS, script=ask + 'assert any(output["assistant_masks"]), "no token is trained"')
