@@ -9,7 +9,6 @@ from titofuzz.models.model import Model
 from titofuzz.properties.preconditions import Blocked, not_a_chat
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.round_trip.alterations import ALTERATIONS, CHANGED, alteration
-from titofuzz.properties.round_trip.calls import MISPARSED, calls_come_back
 from titofuzz.properties.round_trip.inverse import SHORT, Inverse, inverse_for, stray_delimiter
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
@@ -49,15 +48,11 @@ def _no_texts(model: Model) -> str | None:
     "message-roundtrip",
     family="round-trip",
     inapplicable=_no_texts,
-    faults=[UNMARKED, SPLIT, STRAY, MISPARSED, *ALTERATIONS],
+    faults=[UNMARKED, SPLIT, STRAY, *ALTERATIONS],
 )
 def message_roundtrip(trial: Trial) -> Outcomes:
-    """Roles and texts can be recovered from the ids alone, by delimiters learned from marked renders.
-
-    Calls are recovered only through the tokenizer's own `parse_response`, where it has one.
-    """
+    """Roles and texts can be recovered from the ids alone, by delimiters learned from marked renders."""
     yield from _texts_come_back(trial)
-    yield from calls_come_back(trial)
 
 
 def _dialogue(trial: Trial) -> list[tuple[str, str]]:
