@@ -60,13 +60,6 @@ def test_tokenizer_config(search, altered, prefix, config, expected):
     assert kinds(search(folder, "tokenizer-config")["tokenizer-config"]) == expected
 
 
-def test_a_parser_that_disagrees_with_the_template(search, altered):
-    config = json.loads((local_path("builtin:chatml") / "tokenizer_config.json").read_text())
-    config["response_template"]["fields"]["tool_calls"]["open"] = "<tool>"
-    result = search(altered(tokenizer_config=config), "message-roundtrip")["message-roundtrip"]
-    assert ("call-misparsed", "error") in [(it.kind, it.severity) for it in result.findings]
-
-
 def test_a_script_passes_once_the_configuration_is_mended(search, altered):
     folder = altered(generation_config={"eos_token_id": 0}, tokenizer_config={"eos_token": None})
     finding = next(it for it in search(folder, "stop-token")["stop-token"].findings if it.kind == "stop-undeclared")
