@@ -54,8 +54,13 @@ class Overview:
         errors, serious = (
             {row for _, it in self.report.findings(level) for row in it.rows or ()} for level in _SERIOUS
         )
-        neither = (self.report.rows or 0) - len(serious)
-        return [("with errors", len(errors)), ("more with warnings", len(serious - errors)), ("with neither", neither)]
+        unchecked = self.report.audit.unchecked_rows - serious if self.report.audit else set()
+        return [
+            ("with errors", len(errors)),
+            ("more with warnings", len(serious - errors)),
+            *[("unchecked", len(unchecked))] * bool(unchecked),
+            ("with neither", (self.report.rows or 0) - len(serious) - len(unchecked)),
+        ]
 
     def rate(self, count: int) -> str:
         total = self.report.rows or 1

@@ -11,6 +11,7 @@ from titofuzz.data.answer import verdicts_of
 from titofuzz.data.finding import SEVERITIES, TIERS, Finding, Severity, at_least
 from titofuzz.data.report import PURPOSES, Answer, ModelRecord, Report, Result
 from titofuzz.reports.answer import FEATURES, Choice, choice_of, leading_reasons, not_checked, reason_remark, sheet_rows
+from titofuzz.reports.baseline import accept_command
 from titofuzz.reports.diagnostic import SEVERITY_STYLES, diagnostic
 from titofuzz.reports.matrix import matrix
 from titofuzz.reports.text import (
@@ -201,7 +202,7 @@ class Terminal:
         for result, finding in new:
             self.headline("new", result.model, finding)
         if not report.unchecked():
-            self.line("To accept this run: titofuzz baseline --prune", "dim")
+            self.line(f"To accept this run: {accept_command(report, self.report_path)}", "dim")
         self.line("")
 
 

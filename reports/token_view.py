@@ -15,12 +15,13 @@ _GUTTER = 16
 _DIGITS = {1: "1", 0: "0", None: "?"}
 _CLASSES = {1: " tf-trained", 0: " tf-untrained", None: " tf-unknown"}
 _STYLE = """
-.tf-view { display: grid; grid-template-columns: max-content minmax(0, 1fr); gap: 10px 14px; margin: 8px 0 }
+.tf-view { display: grid; grid-template-columns: fit-content(30%) minmax(0, 1fr); gap: 10px 14px; margin: 8px 0 }
 .tf-view .tf-role { font: 600 12.5px/20px system-ui, sans-serif }
 .tf-view .tf-chip { text-align: center }
 .tf-view .tf-chip small { display: block; font-size: 9.5px; line-height: 13px; padding-bottom: 3px; opacity: 0.65 }
 .tf-chip.tf-unknown { background: none; outline: 1px dashed hsl(35 90% 45%); outline-offset: -1px }
 .tf-view .tf-chip { max-width: 100%; white-space: pre-wrap; overflow-wrap: anywhere }
+.tf-view .tf-role, .tf-caption { overflow-wrap: anywhere }
 .tf-caption, .tf-key { font: 12.5px system-ui, sans-serif; opacity: 0.85 }
 .tf-key { display: flex; flex-wrap: wrap; gap: 4px 16px }
 @media (max-width: 560px) { .tf-view { grid-template-columns: minmax(0, 1fr); gap: 4px } }

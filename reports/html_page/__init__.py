@@ -16,12 +16,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from titofuzz.data.finding import Blame, Finding, Strip
-from titofuzz.data.report import ModelRecord, Purpose, Result, Verdict
+from titofuzz.data.report import ModelRecord, Result
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.reports.answer import (
     FEATURES,
     cause_remark,
-    features_of,
     leading_reasons,
     not_checked,
     stops_remark,
@@ -30,6 +29,7 @@ from titofuzz.reports.answer import (
 from titofuzz.reports.glossary import GLOSSARY
 from titofuzz.reports.matrix import MARKS
 from titofuzz.reports.overview import PARTIAL, Overview, level_of, urgency
+from titofuzz.reports.own_code import SUBJECTS, subjects_of
 from titofuzz.reports.text import (
     CONTINUED,
     blame_remark,
@@ -64,7 +64,6 @@ def html_page(overview: Overview) -> str:
         marks=MARKS,
         glossary=GLOSSARY | {"properties": _definitions(overview)},
         features=FEATURES,
-        answers=[_answer_row(record) for record in report.models if record.verdicts],
         causes=[_cause(*pair) for pair in overview.causes] if report.rows is not None else [],
         address_of=_address_of,
         style=style,
@@ -88,25 +87,6 @@ def _definitions(overview: Overview) -> dict[str, str]:
     """The first paragraph of each."""
     known = overview.report.definitions
     return {name: " ".join(known[name].partition("\n\n")[0].split()) for name in overview.properties if known.get(name)}
-
-
-def _answer_row(record: ModelRecord) -> View:
-    name = record.spec.name
-
-    def cell(purpose: Purpose, verdict: Verdict) -> View:
-        reasons, more = leading_reasons(verdict, 1)
-        first = reasons[0] if reasons else None
-        return {
-            "use": purpose,
-            "answer": verdict.answer,
-            "cause": first and cause_remark(first),
-            "remedy": first and printable(first.remedy or ""),
-            "address": _address_of(name, first.finding if first else None),
-            "more": more,
-        }
-
-    cells = [cell(*it) for it in record.verdicts.items()]
-    return {"name": printable(name), "address": _address_of(name), "cells": cells, "features": features_of(record)}
 
 
 def _cause(result: Result, finding: Finding) -> View:
@@ -209,12 +189,13 @@ def _sheet(record: ModelRecord) -> list[tuple[str, str, str]]:
 def _command(overview: Overview, result: Result, finding: Finding) -> str | None:
     """A search that finds it again. Unlike a replay it needs no JSON report, which the page's reader may not have."""
     report, record = overview.report, overview.records.get(result.model)
-    if not record or report.rows is not None or _needs_a_zoo_entry(record.spec):
+    if not record or report.rows is not None or _needs_a_zoo_entry(record.spec, finding):
         return None
     spec = record.spec
     options = {
         "template": spec.template,
         "property": result.property,
+        **{key: choice for key, choice in subjects_of(spec).items() if SUBJECTS[key] == result.property},
         "for": ",".join(spec.uses or report.uses),
         "seed": report.seed,
         "examples": report.examples if report.examples != Settings.examples else None,
@@ -222,13 +203,14 @@ def _command(overview: Overview, result: Result, finding: Finding) -> str | None
     }
     source = f"{spec.source}@{spec.revision}" if spec.revision else spec.source
     words = [f"--{name}={value}" for name, value in options.items() if value]
-    words += ["--weights"] * spec.weights + finding.replay_options
+    words += ["--weights"] * spec.weights
     return printable(shlex.join(["titofuzz", "check", *words, *["--"] * source.startswith("-"), source]))
 
 
-def _needs_a_zoo_entry(spec: ModelSpec) -> bool:
+def _needs_a_zoo_entry(spec: ModelSpec, finding: Finding) -> bool:
     """The command line has no option for these. The finding's script holds them all the same."""
-    return bool(spec.kwargs or spec.stop_tokens)
+    needs_import = any(it.startswith(("--plugin", "--import-from")) for it in finding.replay_options)
+    return bool(spec.kwargs or spec.stop_tokens or needs_import)
 
 
 def _finding(overview: Overview, finding: Finding, command: str | None = None) -> View:

@@ -1,16 +1,22 @@
-import json
-import os
-import select
-import shutil
-import subprocess
 from dataclasses import replace
-from itertools import count
 
 import pytest
 
+from titofuzz.data.answer import EVIDENCE, answered
 from titofuzz.data.case import Case
-from titofuzz.data.finding import Blame, Finding, Strip
-from titofuzz.data.report import BaselineChange, Branch, Coverage, ModelRecord, Report, Result
+from titofuzz.data.finding import Blame, Excuse, Finding, Strip
+from titofuzz.data.report import (
+    BaselineChange,
+    Branch,
+    Coverage,
+    Input,
+    ModelRecord,
+    Report,
+    Result,
+    Sheet,
+    Stop,
+    Switch,
+)
 from titofuzz.data.spec import ModelSpec
 
 
@@ -74,6 +80,34 @@ def report(finding):
 
 
 @pytest.fixture(scope="session")
+def checked(finding):
+    """A whole check of three models: one sound, one with findings of each sort, and one that has no tools."""
+    properties = dict.fromkeys(name for names in EVIDENCE.values() for name in names)
+    inputs = dict.fromkeys(("system", "tools", "tool calls", "parallel calls", "reasoning"), Input("rendered"))
+    sheet = Sheet(inputs, {"effort": Switch(['"low"', '"high"'], '"low"')}, [Stop("<|end|>", 9)])
+    sheets = {
+        "sound": sheet,
+        "faulty": replace(sheet, inputs=inputs | {"parallel calls": Input("refused"), "reasoning": Input("ignored")}),
+        "toolless": replace(sheet, inputs={"tools": Input("ignored"), "tool calls": Input("ignored")}),
+    }
+    warning = replace(finding, severity="warning", tier="hostile")
+    excused = replace(
+        warning, id="mask/odd", summary="it is odd", excuses=[Excuse("hostile-input", "it spells a mark")]
+    )
+    usual = replace(warning, id="mask/common", summary="it is common", usual=True)
+    results = [
+        Result(name, it, "broken", 9, None, [finding, excused, usual])
+        if (name, it) == ("faulty", "mask")
+        else Result(name, it, "holds", 9)
+        for name in sheets
+        for it in properties
+    ]
+    records = [ModelRecord(ModelSpec(name, f"org/{name}"), sheet=it) for name, it in sheets.items()]
+    definitions = {"mask": "The mask is\nright.\n\nAt length."}
+    return answered(Report(1, 7, {}, results, records, ["rl", "sft"], definitions=definitions))
+
+
+@pytest.fixture(scope="session")
 def nasty_report(nasty):
     """Every string that a template, a tokenizer, a data set or a user can influence."""
     call = {"id": nasty, "function": {"name": nasty, "arguments": {nasty: nasty}}}
@@ -82,6 +116,7 @@ def nasty_report(nasty):
     strips = [Strip(nasty, [1, 2], [nasty, nasty], 0, 2, 1, [0, 1])]
     blame = Blame("template", 1, nasty, nasty, nasty)
     finding = Finding(nasty, nasty, "error", "plain", nasty, blame, case, case, nasty, [nasty], strips, [], nasty)
+    finding = replace(finding, hurts=["sft"], excuses=[Excuse(nasty, nasty)], workaround=nasty)
     known = replace(finding, id="known", known=True, known_reason=nasty)
     record = ModelRecord(
         ModelSpec(nasty, nasty, template=nasty),
@@ -90,8 +125,9 @@ def nasty_report(nasty):
         dialect={nasty: nasty},
         coverage=Coverage(0, 1, [Branch(1, "true", nasty, nasty)]),
         fingerprints={nasty: nasty},
+        sheet=Sheet({nasty: Input("moved", nasty)}, {nasty: Switch([nasty], nasty, {nasty: nasty})}, [Stop(nasty, 1)]),
     )
-    return Report(
+    report = Report(
         1,
         0,
         {nasty: nasty},
@@ -99,89 +135,7 @@ def nasty_report(nasty):
         [record, ModelRecord(ModelSpec("lost", "lost"), error=nasty)],
         baseline_changes=[BaselineChange(kind, nasty, nasty, nasty, nasty) for kind in ("fixed", "regressed")],
         baseline=nasty,
+        data_file=nasty,
+        definitions={nasty: nasty},
     )
-
-
-class Browser:
-    """Drives Chromium through the DevTools protocol on a pair of pipes."""
-
-    def __init__(self, program, profile):
-        (theirs_in, self._out), (self._in, theirs_out) = os.pipe(), os.pipe()
-        flags = ["--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe", f"--user-data-dir={profile}"]
-        flags += ["--disable-background-networking", "--disable-component-update", "--window-size=1400,900"]
-        # Chromium wants the pipes as descriptors 3 and 4.
-        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags, "about:blank"]
-        self.process = subprocess.Popen(command, stdin=theirs_in, stdout=theirs_out)
-        os.close(theirs_in)
-        os.close(theirs_out)
-        self._ids, self._buffer, self._session, self.events = count(1), b"", {}, []
-        target = self.send("Target.createTarget", url="about:blank")["targetId"]
-        self._session = {"sessionId": self.send("Target.attachToTarget", targetId=target, flatten=True)["sessionId"]}
-        for domain in ("Page", "Runtime", "Network", "Log"):
-            self.send(f"{domain}.enable")
-        self.send("Emulation.setFocusEmulationEnabled", enabled=True)
-
-    def _receive(self):
-        while b"\0" not in self._buffer:
-            assert select.select([self._in], [], [], 120)[0], "Chromium does not answer"
-            self._buffer += (chunk := os.read(self._in, 1 << 20))
-            assert chunk, "Chromium has gone"
-        message, _, self._buffer = self._buffer.partition(b"\0")
-        self.events.append(json.loads(message))
-        return self.events[-1]
-
-    def send(self, method, **params):
-        id = next(self._ids)
-        os.write(
-            self._out, json.dumps({"id": id, "method": method, "params": params, **self._session}).encode() + b"\0"
-        )
-        while (message := self._receive()).get("id") != id:
-            pass
-        assert "error" not in message, message
-        return message["result"]
-
-    def heard(self, method):
-        return [event["params"] for event in self.events if event.get("method") == method]
-
-    def open(self, url):
-        self.events.clear()
-        self.send("Page.navigate", url=url)
-        while not self.heard("Page.loadEventFired"):
-            self._receive()
-
-    def evaluate(self, expression):
-        answer = self.send("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
-        assert "exceptionDetails" not in answer, answer
-        return answer["result"].get("value")
-
-    def texts(self, selector):
-        return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})].map(it => it.textContent)")
-
-    def click(self, selector):
-        self.evaluate(f"document.querySelector({json.dumps(selector)}).click()")
-
-    def press(self, *keys):
-        codes = {"Tab": 9, "Enter": 13, "Escape": 27}
-        for key in keys:
-            text = "\r" if key == "Enter" else key if len(key) == 1 else ""
-            for kind in ("keyDown", "keyUp"):
-                self.send(
-                    "Input.dispatchKeyEvent", type=kind, key=key, text=text, windowsVirtualKeyCode=codes.get(key, 0)
-                )
-
-    def close(self):
-        self._session = {}
-        self.send("Browser.close")
-        self.process.wait()
-        os.close(self._in)
-        os.close(self._out)
-
-
-@pytest.fixture(scope="session")
-def browser(tmp_path_factory):
-    program = shutil.which("chromium")
-    if not program or os.name != "posix":
-        pytest.skip("chromium is not on PATH")
-    browser = Browser(program, tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
+    return answered(report)

@@ -112,9 +112,9 @@ def test_content_stays_text_in_markdown(nasty_report):
     text = markdown_summary(Overview(nasty_report))
     html = render_markdown(text)
     assert is_printable(text)
-    ours = "h2 h3 p ul li strong details summary b pre code table thead tbody tr th td sub"
+    ours = "h2 h3 p ul ol li strong details summary b pre code table thead tbody tr th td sub sup"
     assert set(re.findall(r"</?([\w!-]+)", html)) <= set(ours.split())
-    assert (html.count("<pre>"), html.count("<th"), html.count("<td")) == (2, 3, 4)
+    assert (html.count("<pre>"), html.count("<th"), html.count("<td")) == (2, 11, 18)
 
 
 def test_content_survives_json(nasty_report, tmp_path):
