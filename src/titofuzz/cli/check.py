@@ -11,6 +11,7 @@ from titofuzz.cli.progress import progress_bar
 from titofuzz.cli.settings import baseline_of, settings_of
 from titofuzz.cli.verdict import conclude, open_terminal
 from titofuzz.data.finding import at_least
+from titofuzz.data.parser_choice import check_parser
 from titofuzz.data.report import Exit, Report
 from titofuzz.data.spec import ModelSpec
 from titofuzz.engine.run import Finished, Found, Run, require_tested
@@ -60,7 +61,9 @@ def _specs(arguments: Namespace, zoo: Zoo | None) -> list[ModelSpec]:
         for name in arguments.models
         for spec in ([by_name[name]] if name in by_name and (zoo or not Path(name).exists()) else expand(name))
     ]
-    overrides = {key: value for key in ("bridge", "mask", "engine", "weights") if (value := getattr(arguments, key))}
+    keys = ("bridge", "mask", "parser", "engine", "weights")
+    overrides = {key: value for key in keys if (value := getattr(arguments, key))}
+    check_parser(arguments.parser)
     named = with_distinct_names(specs or entries)
     return [replace(with_template(spec, arguments.template), **overrides) for spec in named]
 
