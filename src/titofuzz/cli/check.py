@@ -19,6 +19,7 @@ from titofuzz.errors import UsageError
 from titofuzz.models.sources import builtin_models, expand, is_collection, with_distinct_names
 from titofuzz.models.zoo import ZOO_FILE, Zoo, read_zoo
 from titofuzz.plugins import import_plugins
+from titofuzz.reports.baseline import options_of
 from titofuzz.reports.merging import shard_of
 from titofuzz.reports.terminal import Terminal
 from titofuzz.reports.text import printable
@@ -103,6 +104,8 @@ def _report(search: Run, zoo: list[ModelSpec], arguments: Namespace) -> Report:
         report = replace(report, baseline_changes=changes)
     if not arguments.shard:
         return report
-    plan = (names, [it.name for it in search.properties], arguments.examples, arguments.time)
+    entries = [(it.name, it.revision, it.uses, it.severity, it.weights, options_of(it)) for it in zoo]
+    templates = [it.template and Path(it.template).name for it in zoo]
+    plan = (entries, templates, [it.name for it in search.properties], arguments.examples, arguments.time)
     known = search.comparison and search.comparison.baseline
     return replace(report, shard=arguments.shard, plan=hashlib.sha256(ascii((plan, known)).encode()).hexdigest()[:12])
