@@ -13,10 +13,11 @@ from titofuzz.data.case import Case, Message
 from titofuzz.data.rendering import Failure, Rendered
 from titofuzz.errors import LimitError, first_line
 from titofuzz.format.markers import any_of
+from titofuzz.format.marks import mark
 from titofuzz.models.template import Template
 
 MAX_RENDER_CHARS = 50_000_000
-_EDGE = "zqedgeqz"
+_EDGE = mark("edge")
 _MAX_CACHED_CHARS = 50_000_000
 _SANITIZER_MARKS = "\U000f0000\U000f0001"
 """With `sanitize_control_tokens`, transformers deletes these from the input."""
