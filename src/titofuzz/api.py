@@ -8,6 +8,7 @@ from titofuzz.data.answer import USES_OF
 from titofuzz.data.case import Case
 from titofuzz.data.finding import USES
 from titofuzz.data.messages import is_valid
+from titofuzz.data.parser_choice import check_parser
 from titofuzz.data.report import Report
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.run import Run, require_tested
@@ -42,6 +43,7 @@ def check(
     if not settings.uses or not set(settings.uses) <= set(USES):
         raise UsageError(f"uses should be some of {', '.join(USES_OF)}, not {uses!r}")
     specs = [with_keys(spec, entry) for spec in with_distinct_names(specs)]
+    check_parser(entry.get("parser"))
     run = Run(specs, settings, baseline=existing_baseline(Path(baseline)) if baseline else None)
     require_tested(entry, run.properties)
     return run.finish()

@@ -25,6 +25,8 @@ class ModelSpec:
     optional: bool = False
     bridge: str | Callable[..., Any] | None = None
     mask: str | Callable[..., Any] | None = None
+    parser: str | Callable[..., Any] | None = None
+    """What reads calls back, if not the tokenizer's own `response_template` or one derived from its chat template."""
     engine: str | Callable[..., Any] | None = None
     """The serving engine to compare with transformers."""
     weights: bool = False

@@ -31,7 +31,13 @@ from titofuzz.reports.merging import joined
 from titofuzz.reports.own_code import replay_options
 
 _LIBRARIES = ("titofuzz", "transformers", "tokenizers", "jinja2", "hypothesis")
-_TESTED_BY = {"bridge": "rollout", "mask": "mask", "weights": "tokenizer-config", "engine": "parity"}
+_TESTED_BY = {
+    "bridge": "rollout",
+    "mask": "mask",
+    "parser": "call-roundtrip",
+    "weights": "tokenizer-config",
+    "engine": "parity",
+}
 
 
 class Found(NamedTuple):
@@ -81,7 +87,11 @@ class Run:
         self._finished: dict[str, Finished] = {}
         self._sighted: dict[str, list[Found]] = defaultdict(list)
         _check_engines(specs, settings)
-        if any(isinstance(it, str) and ":" in it for spec in specs for it in (spec.bridge, spec.mask, spec.engine)):
+        if any(
+            isinstance(it, str) and ":" in it
+            for spec in specs
+            for it in (spec.bridge, spec.mask, spec.parser, spec.engine)
+        ):
             make_importable(Path.cwd())
 
     def events(
@@ -119,7 +129,7 @@ class Run:
         if outcomes is None:
             outcomes = [self._finished.get(it.name) or self._unchecked(it) for it in self.specs]
         own = [it.check for it in self.properties if not it.check.__module__.startswith("titofuzz.")]
-        functions = [it for outcome in outcomes for it in (outcome.record.spec.bridge, outcome.record.spec.mask)]
+        functions = [getattr(it.record.spec, key) for it in outcomes for key in ("bridge", "mask", "parser")]
         changes = self.comparison.of_libraries() if self.comparison else []
         report = Report(
             FORMAT,

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from titofuzz.data.answer import USES_OF
 from titofuzz.data.engine_choice import parse_engine
+from titofuzz.data.parser_choice import is_parser_file
 from titofuzz.data.spec import ModelSpec
 from titofuzz.errors import UsageError
 from titofuzz.models.sources import BUILTIN, could_be_hub_id, expand, is_template_file, resolve, with_distinct_names
@@ -107,6 +108,8 @@ def _located(spec: ModelSpec, folder: Path) -> list[ModelSpec]:
 
     if isinstance(spec.engine, str) and (engine := parse_engine(spec.engine)).file:
         spec = replace(spec, engine=f"{engine.name}={beside(engine.file)}")
+    if isinstance(spec.parser, str) and is_parser_file(spec.parser):
+        spec = replace(spec, parser=str((folder / os.path.expanduser(spec.parser)).absolute()))
     source = beside(spec.source)
     found = [resolve(source)] if spec.subfolder else expand(source)
     return [

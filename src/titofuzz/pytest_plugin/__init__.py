@@ -20,6 +20,7 @@ _OPTIONS = {
     "for": ("USES", "of rl,sft,serving (default: rl,sft)"),
     "fail-on": ("LEVEL", "fail a test from error (default), warning or note up"),
     "corpus": ("DIR", "keep cases that reach new branches here"),
+    "parser": ("PARSER", "test this parser of tool calls, for every model"),
     "engine": ("ENGINE", "compare this serving engine with transformers, for every model"),
     "baseline": ("FILE", "known findings (default: the zoo's baseline)"),
     **dict.fromkeys(("json", "html", "markdown"), ("FILE", "write this report")),

@@ -11,6 +11,7 @@ import pytest
 from titofuzz.cli.settings import baseline_of, settings_of
 from titofuzz.cli.verdict import check_outputs
 from titofuzz.data.engine_choice import parse_engine
+from titofuzz.data.parser_choice import check_parser
 from titofuzz.data.report import BaselineChange, Report
 from titofuzz.engine.pool import Pool
 from titofuzz.engine.run import Finished, Found, Run
@@ -32,6 +33,9 @@ class ZooRun:
         if self.options.engine:
             parse_engine(self.options.engine)
             self.zoo = replace(self.zoo, models=[replace(it, engine=self.options.engine) for it in self.zoo.models])
+        if self.options.parser:
+            check_parser(self.options.parser)
+            self.zoo = replace(self.zoo, models=[replace(it, parser=self.options.parser) for it in self.zoo.models])
         import_plugins(self.zoo.plugins, path.parent)
         self._baseline = baseline_of(self.options, self.zoo)
         if self._baseline:

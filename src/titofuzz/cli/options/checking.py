@@ -16,6 +16,7 @@ from titofuzz.cli.options.common import (
     verdict_options,
 )
 from titofuzz.cli.options.nightly import own_code_options
+from titofuzz.data import parser_choice
 from titofuzz.data.engine_choice import FORMS
 
 
@@ -67,6 +68,7 @@ def check_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mask", type=named, metavar="MODULE:FUNCTION", help="test this mask function, not the generation tags"
     )
+    parser.add_argument("--parser", type=named, help=f"the parser of tool calls to test: {parser_choice.FORMS}")
     parser.add_argument("--engine", type=named, help=f"compare a serving engine with transformers: {FORMS}")
     parser.add_argument("--weights", action="store_true", help="also look for control tokens that were never trained")
     output_options(parser)
