@@ -10,7 +10,8 @@ from titofuzz.data.spec import ModelSpec
 from titofuzz.errors import LimitError, LoadError, first_line
 from titofuzz.limits import PATIENCE_SECONDS, TimeIsUp, interrupted_after
 from titofuzz.models.files import raise_for_damaged_file, read_json, read_text, refuse_lfs_pointer, template_files
-from titofuzz.models.gguf_file import read_gguf_templates
+from titofuzz.models.gguf_file import GgufFile, read_gguf, read_gguf_templates
+from titofuzz.models.gguf_tokenizer import build_tokenizer, can_build_tokenizer, tokenizer_source
 from titofuzz.models.model import Model, Origin
 from titofuzz.models.sources import BUILTIN, builtin_models, is_model, is_template_file, local_path, resolve
 from titofuzz.models.stand_in import stand_in_markers, stand_in_source, stand_in_tokenizer
@@ -75,6 +76,9 @@ def _compiled(tokenizer: Any, file_name: str) -> dict[str, Template]:
 def _read_bare(spec: ModelSpec, path: Path) -> Callable[[], Model]:
     if not is_template_file(path):
         raise LoadError(f"{path.name} is not a .jinja or .gguf file; for a tokenizer, give its folder")
+    refuse_lfs_pointer(path)
+    if path.suffix.lower() == ".gguf" and can_build_tokenizer(file := read_gguf(path)):
+        return _read_gguf(spec, file)
     draft = stand_in_tokenizer([])
     script = _choose_template(draft, str(path)) + _choose_template(draft, spec.template)
 
@@ -86,6 +90,15 @@ def _read_bare(spec: ModelSpec, path: Path) -> Callable[[], Model]:
         return Model(tokenizer, spec, Origin(stand_in=True, script=stand_in_source(markers) + script), templates)
 
     return build
+
+
+def _read_gguf(spec: ModelSpec, file: GgufFile) -> Callable[[], Model]:
+    tokenizer, script = build_tokenizer(file), tokenizer_source(file.path)
+    if not (spec.template and Path(spec.template).is_file()):
+        tokenizer.chat_template = file.templates
+        script += f"tokenizer.chat_template = {tokenizer.chat_template!r}\n"
+    script += _choose_template(tokenizer, spec.template)
+    return lambda: Model(tokenizer, spec, Origin(declared_stops=file.stop_ids, script=script))
 
 
 def _load_tokenizer(spec: ModelSpec, root: Path, revision: str | None) -> tuple[Any, str]:

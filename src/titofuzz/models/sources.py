@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from titofuzz.data.spec import ModelSpec
+from titofuzz.models.gguf_file import first_shard
 
 BUILTIN = "builtin:"
 _BUILTIN_FOLDER = Path(__file__).parent / "builtin"
@@ -94,6 +95,6 @@ def _models_under(folder: Path, depth: int = 4) -> list[Path]:
             continue
         if entry.is_dir():
             found += [entry] if is_model(entry) else _models_under(entry, depth - 1) if depth else []
-        elif is_template_file(entry):
+        elif is_template_file(entry) and (first_shard(entry) == entry or not first_shard(entry).exists()):
             found.append(entry)
     return found
