@@ -1,12 +1,17 @@
 """The fast path equals transformers, and the probe learns what a template wants."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
-from jinja2 import TemplateError
+from hypothesis import strategies as st
+from jinja2 import TemplateError, UndefinedError
 
 import titofuzz
 from titofuzz.errors import LoadError
 from titofuzz.format.dialect import Support
+from titofuzz.models.library import library_environment
+from titofuzz.models.template import Template
 from titofuzz.properties.mask.loss_mask import library_mask, quick_mask
 from titofuzz.strategies import cases
 
@@ -163,3 +168,55 @@ def test_the_quick_mask_is_the_mask_of_transformers(template_file, tokenizer):
 def test_the_short_cuts_change_no_output(template_file, source):
     model, case = titofuzz.load_model(template_file(source)), titofuzz.Case([{"role": "user", "content": "a"}])
     assert model.render(case).text == model.apply(case, tokenize=False) != ""
+
+
+OPERANDS = ["absent", "none", "' a '", "0", "[]", "m", "m.role", "m.absent", "m['absent']", "m['items']", "m.items"]
+OPERANDS += [
+    "m.absent.deeper",
+    "{'k': absent}.k",
+    "ns.a",
+    "ns.absent",
+    "ns._p",
+    "loop.first",
+    "loop.revindex0",
+    "m.get",
+]
+SHAPES = ["{0} is defined", "{0} is undefined", "{0} is string", "{0} is none", "{0} is true", "{0} is false"]
+SHAPES += ["not {0}", "{0} and {1}", "{0} or {1}", "{0} == {1}", "{0} in {1}", "{0} not in {1}", "{0} < {1}"]
+SHAPES += ["{0} | trim", "{0}.strip({1})", "{0}.get({1})", "{0}.role", "1 if {0} else 2"]
+LOOPS = [
+    "messages",
+    "m0.items()",
+    "'ab'",
+    "range(70)",
+    "messages | select",
+    "messages if m.role == 'user'",
+    "absent",
+    "3",
+]
+expressions = st.recursive(
+    st.sampled_from(OPERANDS),
+    lambda inner: st.builds(lambda shape, *parts: f"({shape.format(*parts)})", st.sampled_from(SHAPES), inner, inner),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=300)
+@given(expressions, expressions, st.sampled_from(LOOPS), st.sampled_from(["loop.index", "loop.nextitem", "k"]))
+def test_drawn_templates_render_as_in_jinja(condition, value, items, inner):
+    source = (
+        "{% set ns = namespace(a=1) %}{% set m0 = messages[0] %}"
+        f"{{% for m in {items} %}}{{% if {condition} %}}{{% set ns.a = {value} %}}{{% endif %}}"
+        f"{{% for k in [loop.last] %}}{{{{ {inner} }}}}{{% endfor %}}{{{{ ns.a is callable or ns.a }}}}{{% endfor %}}"
+    )
+    variables = {"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": ""}]}
+
+    def outcome(render):
+        try:
+            return re.sub("0x[0-9a-f]+", "", "".join(render(variables)))
+        except Exception as error:
+            return type(error), str(error) if isinstance(
+                error, UndefinedError
+            ) and "ns." not in condition + value else ""
+
+    assert outcome(Template(source).chunks) == outcome(library_environment().from_string(source).generate)

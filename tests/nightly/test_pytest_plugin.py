@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import titofuzz
-from titofuzz.engine.shipping import pack
+from titofuzz.engine.pool import pack
 from titofuzz.models.zoo import read_zoo
 from titofuzz.reports.baseline import read_baseline
 

@@ -3,27 +3,37 @@
 import marshal
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import cycle
 from types import BuiltinMethodType
 from typing import Any
 
 from jinja2 import Environment, pass_context
-from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.runtime import Context, LoopContext, Macro, Undefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 from jinja2.utils import Namespace, missing
 
 from titofuzz.errors import LimitError
 from titofuzz.limits import PATIENCE_SECONDS, overrun
-from titofuzz.models.codegen import DICT_ATTRIBUTES, DICT_READERS, PROBE, STR_READERS, Generator
+from titofuzz.models.codegen import (
+    DICT_ATTRIBUTES,
+    DICT_READERS,
+    NUMBERED,
+    POSITION_KEYS,
+    PROBE,
+    STR_READERS,
+    Generator,
+)
 from titofuzz.models.library import NOON
 
 _MAX_MEMOISED_BYTES = 50_000
 _STEPS_PER_LOOK = 200
 """So many loop passes and macro calls go by between two looks at the clock."""
-_LOOP_READERS = frozenset({"first", "last", "index", "index0", "length", "revindex", "previtem", "nextitem"})
+_LOOP_READERS = frozenset({*POSITION_KEYS, "previtem", "nextitem"})
+_SIZED: frozenset[type] = frozenset({list, tuple, range, type({}.items())})
+_MAX_NUMBERED = 64
 
 
 class _Namespace(Namespace):
@@ -50,6 +60,8 @@ class FastSandbox(ImmutableSandboxedEnvironment):
     """Everything that is not short-cut goes through the full checks of the parent class."""
 
     code_generator_class = Generator
+    namespace_type = _Namespace
+    nothing = Undefined()
 
     def __init__(self, model: Environment, reach: Callable[[int], None]) -> None:
         super().__init__()
@@ -64,6 +76,7 @@ class FastSandbox(ImmutableSandboxedEnvironment):
         self.filters["random"] = pass_context(lambda _, items: random.Random(self.luck).choice(items))
         self.filters["tojson"] = _memoised(self.filters["tojson"])
         self.filters[PROBE] = pass_context(lambda *_: None)
+        self.filters[NUMBERED] = pass_context(_numbered)
         self._namespace: Any = self.globals["namespace"]
         self.has_fuel = cycle(range(_STEPS_PER_LOOK)).__next__
         self._timed: tuple[Context | None, float] = None, 0.0
@@ -98,6 +111,9 @@ class FastSandbox(ImmutableSandboxedEnvironment):
                 return self.undefined(obj=obj, name=argument)
             return super().getitem(obj, argument)
 
+    def checked(self, context: Context, callee: Any) -> Callable[..., Any]:
+        return partial(self.call, context, callee)
+
     def call(self, context: Context, callee: Any, /, *args: Any, _block_vars: Any = None, **kw: Any) -> Any:
         # A template can only have got hold of a method through the checks in `getattr`.
         kind = type(callee)
@@ -109,12 +125,27 @@ class FastSandbox(ImmutableSandboxedEnvironment):
         if kind is Macro:
             if not self.has_fuel():
                 self.check_time(context)
-            names = callee.arguments[len(args) :]
-            takes_extras = callee.catch_kwargs or callee.catch_varargs or callee.caller
-            if takes_extras or len(args) > len(callee.arguments) or (kw and not kw.keys() <= set(names)):
+            if callee.catch_kwargs or callee.catch_varargs or callee.caller:
                 return callee(context.eval_ctx, *args, **kw)
-            return callee._func(*args, *[kw.get(name, missing) for name in names]) if names else callee._func(*args)
+            if len(args) == len(callee.arguments) and not kw:
+                return callee._func(*args)
+            names = callee.arguments[len(args) :]
+            if not names or not kw.keys() <= set(names):
+                return callee(context.eval_ctx, *args, **kw)
+            return callee._func(*args, *[kw.get(name, missing) for name in names])
         return super().call(context, callee, *args, **kw)
+
+
+def _numbered(_: Context, items: Any) -> Iterable[tuple[Any, Any]]:
+    """It takes the context only so that Jinja does not call it while compiling."""
+    if type(items) in _SIZED and len(items) <= _MAX_NUMBERED:
+        return zip(items, _positions(len(items)))  # noqa: B905  # The keyword is slow.
+    return LoopContext(items, Undefined)
+
+
+@cache
+def _positions(length: int) -> list[dict[str, Any]]:
+    return [{key: getattr(loop, key) for key in POSITION_KEYS} for _, loop in LoopContext(range(length), Undefined)]
 
 
 def _memoised(tojson: Callable[..., str]) -> Callable[..., str]:
