@@ -10,7 +10,7 @@ GLOSSARY: dict[str, dict[str, str]] = {
     "verdicts": {
         "ready": "It works as it is.",
         "with-care": "It works with the remedy that is named beside each reason.",
-        "broken": "It loses or corrupts ordinary input, and nothing short of a changed template or tokenizer helps.",
+        "broken": "It loses or corrupts ordinary input, and titofuzz has no way around that.",
         "unsupported": "The template has no such feature.",
         "unchecked": "There is not enough evidence. This is not a pass.",
     },

@@ -3,15 +3,20 @@
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from rich.table import Table
 from rich.text import Text
 
 from titofuzz.data.report import Exit
+from titofuzz.errors import UsageError
 from titofuzz.properties import select_properties
 from titofuzz.properties.violation import Fault
 from titofuzz.reports.diagnostic import SEVERITY_STYLES
+from titofuzz.reports.glossary import GLOSSARY
+from titofuzz.reports.json_report import read_named_or_last
 from titofuzz.reports.terminal import Terminal, make_console
+from titofuzz.reports.text import excuse_remarks
 
 _OF_AUDITS = {
     "rows": "Each row can be read, is a valid conversation or rollout, and is within the limits.",
@@ -27,12 +32,20 @@ _SUBJECTS = {
 
 
 def run(arguments: Namespace) -> Exit:
-    """Takes a property, a family or a finding's id."""
+    """Takes a property, a family, a finding's id, or a word of the glossary."""
     terminal = Terminal(make_console())
     if arguments.property is None:
         table = Table.grid(padding=(0, 2))
         for property in select_properties():
             table.add_row(Text(property.family, "dim"), Text(property.name, "bold"), property.definition.split("\n")[0])
+        terminal.block(table)
+        terminal.line("")
+        terminal.line(f"Also: {', '.join(GLOSSARY)}, or any word of these, such as with-care or wire.", "dim")
+        return Exit.CLEAN
+    if meanings := _meanings(arguments.property.lower()):
+        table = Table.grid(padding=(0, 2))
+        for word, meaning in meanings.items():
+            table.add_row(Text(word, "bold"), meaning)
         terminal.block(table)
         return Exit.CLEAN
     name, *rest = arguments.property.split("/")
@@ -50,7 +63,28 @@ def run(arguments: Namespace) -> Exit:
         lead = "This way of breaking it, with its" if named else "The ways it breaks, with their"
         terminal.block(Text(f"{lead} severity on plain input:\n"))
         terminal.block(_faults(named or property.faults, _SUBJECTS.get(property.name, "a text or value")))
+    if rest:
+        _in_the_last_run(terminal, arguments.property)
     return Exit.CLEAN
+
+
+def _meanings(word: str) -> dict[str, str]:
+    """Of a topic's words, or of one word. The name of a property or family comes first."""
+    if any(word in (it.name, it.family) for it in select_properties()):
+        return {}
+    return GLOSSARY.get(word) or next(({word: topic[word]} for topic in GLOSSARY.values() if word in topic), {})
+
+
+def _in_the_last_run(terminal: Terminal, finding_id: str) -> None:
+    """Most excuses belong to one finding and not to its kind, so only a report has them."""
+    with suppress(UsageError):
+        found = [pair for pair in read_named_or_last(None).findings() if f"{pair[1].id}/".startswith(f"{finding_id}/")]
+        if found:
+            terminal.block(Text("\nIn the last run:\n"))
+        for result, finding in found:
+            terminal.line(f"{finding.severity} {result.model}, {finding.id}")
+            for remark in excuse_remarks(finding):
+                terminal.line(f"  excuse {remark}", "dim")
 
 
 def _faults(faults: Sequence[Fault], subject: str) -> Table:
@@ -65,6 +99,9 @@ def _faults(faults: Sequence[Fault], subject: str) -> Table:
         for fault in group:
             summary = Text(fault.summary.replace("{subject}", subject))
             table.add_row(Text(fault.severity, SEVERITY_STYLES[fault.severity]), fault.kind, summary)
+            for label, remark in (("Excuse", fault.excuse), ("Avoid", fault.workaround)):
+                if remark:
+                    table.add_row("", "", Text(f"{label}: {remark}", "dim"))
         if remedy:
             table.add_row("", "", Text(f"Fix: {remedy}", "dim"))
     return table

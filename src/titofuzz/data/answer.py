@@ -102,7 +102,9 @@ def _needs_tools(finding: Finding, sheet: Sheet) -> bool:
 
 def _severity_for(purpose: Purpose, finding: Finding) -> Severity:
     """How much the finding matters to this purpose, whichever uses the run was for."""
-    excuses = {excuse.name for excuse in finding.excuses}
+    excuses = {excuse.name for excuse in finding.excuses} - {
+        finding.kind
+    }  # A kind's own excuse lowers nothing further.
     was_error = finding.severity == "warning" and bool(excuses) and excuses <= _EXCUSES_OF_THE_RUN
     severity = "error" if was_error else finding.severity
     if finding.tier == "plain" or (finding.tier == "wire" and purpose == "serving"):
@@ -147,7 +149,11 @@ def _gaps(purpose: Purpose, results: Sequence[Result]) -> Iterator[str]:
 
 
 def _out_of_sight(purpose: Purpose, record: ModelRecord, results: Sequence[Result]) -> Iterator[str]:
-    """What the run was not given. The verdict stands for the rest."""
+    """What the run was not given, or was told to pass over. The verdict stands for the rest."""
+    for finding in (finding for result in results for finding in result.findings):
+        is_waived = any(excuse.name == "zoo-entry" for excuse in finding.excuses)
+        if is_waived and not set(finding.hurts).isdisjoint(USES_OF[purpose]):
+            yield f"what {finding.id} does, since the zoo entry makes it a {finding.severity}"
     if record.stand_in:
         yield "the real tokenizer, since a bare template gets a stand-in vocabulary"
     if purpose == "serving":

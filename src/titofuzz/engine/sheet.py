@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from titofuzz.data.case import Case, Message, to_json
-from titofuzz.data.messages import as_parts, make_result, say
+from titofuzz.data.messages import as_parts, make_result, media_part, say
 from titofuzz.data.rendering import Rendered
 from titofuzz.data.report import Handling, Input, Sheet, Stop, Switch
-from titofuzz.format import specimens as mark
+from titofuzz.format import specimens
 from titofuzz.format.dialect import Support
 from titofuzz.format.probe import Prober, shows
 from titofuzz.models.model import Model
@@ -19,20 +19,20 @@ _HANDLING: dict[Support, Handling] = {
     Support.REFUSED: "refused",
     Support.IGNORED: "ignored",
 }
-_CHAT = (mark.user, mark.reply, mark.follow_up)
-_ROUND = (mark.user, mark.calling, mark.result)
-_THOUGHT_REPLY = {**mark.reply, "reasoning_content": mark.REASONING}
-_THOUGHT_CALL = {**mark.calling, "reasoning_content": mark.REASONING}
+_CHAT = (specimens.user, specimens.reply, specimens.follow_up)
+_ROUND = (specimens.user, specimens.calling, specimens.result)
+_THOUGHT_REPLY = {**specimens.reply, "reasoning_content": specimens.REASONING}
+_THOUGHT_CALL = {**specimens.calling, "reasoning_content": specimens.REASONING}
 _CLIENT_CALL_ID = "call_Qm7vT2xKp9LwZ4nRb8sYd3Hf"
 """The shape that OpenAI's API and the servers that copy it hand out."""
-_IMAGES = ({"type": "image", "image": "zqpicture"}, {"type": "image_url", "image_url": {"url": "zqpicture"}})
+_MEDIA = {"images": ("image", "image_url"), "audio": ("audio", "input_audio"), "video": ("video",)}
 _STANDARD_VALUES = {"enable_thinking": [True, False], "reasoning_effort": ["low", "medium", "high"]}
 
 
 def sheet_of(model: Model) -> Sheet:
     dialect = model.dialect
-    if dialect.is_for_another_task:
-        return Sheet(other_task="it has no place for a user's turn and a reply")
+    if dialect.other_task:
+        return Sheet(other_task=dialect.other_task)
     prober = Prober(model.render, model.clues)
     prober.dialect = dialect
     inputs = dict([*_roles(prober), *_tools(prober), *_content(prober), *_reasoning(prober)])
@@ -46,11 +46,11 @@ def _failure(rendered: Rendered) -> Input | None:
     return rendered.failure and Input("refused" if rendered.failure.refused else "crashes")
 
 
-def _fate(rendered: Rendered, text: str) -> Input:
+def _fate(rendered: Rendered, text: str, missing: Handling = "ignored") -> Input:
     """Of a marked text in a render."""
     if failure := _failure(rendered):
         return failure
-    return Input("rendered" if shows(rendered, text) else "garbled" if text in rendered.text else "ignored")
+    return Input("rendered" if shows(rendered, text) else "garbled" if text in rendered.text else missing)
 
 
 def _from_dialect(support: Support, rendered: Rendered) -> Input:
@@ -60,7 +60,7 @@ def _from_dialect(support: Support, rendered: Rendered) -> Input:
 
 def _roles(prober: Prober) -> Iterator[tuple[str, Input]]:
     render, dialect = prober.render, prober.dialect
-    opening = render(mark.system, mark.user)
+    opening = render(specimens.system, specimens.user)
     system = _from_dialect(dialect.system, opening)
     if dialect.needs_system:
         system = Input("required")
@@ -68,32 +68,35 @@ def _roles(prober: Prober) -> Iterator[tuple[str, Input]]:
         system = Input("rendered", "as user text")
     yield "system", system
 
-    late = render(mark.user, mark.reply, say("system", mark.PREAMBLE), mark.follow_up)
-    fate = _fate(late, mark.PREAMBLE)
-    is_early = fate.handling == "rendered" and late.text.find(mark.PREAMBLE) < late.text.find(mark.REPLY)
+    late = render(specimens.user, specimens.reply, say("system", specimens.PREAMBLE), specimens.follow_up)
+    fate = _fate(late, specimens.PREAMBLE)
+    is_early = fate.handling == "rendered" and late.text.find(specimens.PREAMBLE) < late.text.find(specimens.REPLY)
     yield "late system", Input("moved", "to the start") if is_early else fate
 
-    developer = render({**mark.system, "role": "developer"}, mark.user)
-    fate = _fate(developer, mark.SYSTEM)
+    developer = render({**specimens.system, "role": "developer"}, specimens.user)
+    fate = _fate(developer, specimens.SYSTEM)
     is_alias = fate.handling == "rendered" and developer.text == opening.text
     yield "developer", Input("rendered", "as system") if is_alias else fate
 
 
 def _is_folded(prober: Prober, opening: Rendered) -> bool:
     """Whether a user who types the same words gets the same render."""
-    between = opening.text.partition(mark.SYSTEM)[2].partition(mark.USER)[0]
-    return not between.strip() and prober.render(say("user", mark.SYSTEM + between + mark.USER)).text == opening.text
+    between = opening.text.partition(specimens.SYSTEM)[2].partition(specimens.USER)[0]
+    return (
+        not between.strip()
+        and prober.render(say("user", specimens.SYSTEM + between + specimens.USER)).text == opening.text
+    )
 
 
 def _tools(prober: Prober) -> Iterator[tuple[str, Input]]:
     render, dialect = prober.render, prober.dialect
-    listed = _from_dialect(dialect.tools, render(mark.user, tools=mark.tools))
+    listed = _from_dialect(dialect.tools, render(specimens.user, tools=specimens.tools))
     yield "tools", Input("required") if dialect.needs_tools else listed
-    yield "tool calls", _from_dialect(dialect.calls, render(mark.user, mark.calling))
+    yield "tool calls", _from_dialect(dialect.calls, render(specimens.user, specimens.calling))
     if dialect.calls is not Support.SUPPORTED:
         return
-    yield "parallel calls", _from_dialect(dialect.parallel_calls, render(mark.user, mark.calling_twice))
-    beside = render(mark.user, {**mark.calling, "content": mark.PREAMBLE})
+    yield "parallel calls", _from_dialect(dialect.parallel_calls, render(specimens.user, specimens.calling_twice))
+    beside = render(specimens.user, {**specimens.calling, "content": specimens.PREAMBLE})
     yield "text beside a call", _from_dialect(dialect.text_beside_calls, beside)
     yield "tool results", _from_dialect(dialect.results, render(*_ROUND))
     yield "call ids", _call_ids(prober)
@@ -101,8 +104,10 @@ def _tools(prober: Prober) -> Iterator[tuple[str, Input]]:
 
 
 def _call_ids(prober: Prober) -> Input:
-    call = {**mark.call, "id": _CLIENT_CALL_ID}
-    rendered = prober.render(mark.user, {**mark.calling, "tool_calls": [call]}, make_result(call, mark.RESULT))
+    call = {**specimens.call, "id": _CLIENT_CALL_ID}
+    rendered = prober.render(
+        specimens.user, {**specimens.calling, "tool_calls": [call]}, make_result(call, specimens.RESULT)
+    )
     own_form = prober.render(*_ROUND)
     if failure := _failure(rendered):
         return replace(failure, detail="in OpenAI's form") if own_form.ok else failure
@@ -114,51 +119,37 @@ def _call_ids(prober: Prober) -> Input:
 
 def _other_argument_form(prober: Prober) -> Iterator[tuple[str, Input]]:
     """OpenAI's clients send arguments as a JSON string, and transformers documents a dict."""
-    own = prober.render(mark.user, mark.calling)
+    own = prober.render(specimens.user, specimens.calling)
     place = ("messages", len(own.case.messages) - 1, "tool_calls", 0, "function", "arguments")
-    arguments = mark.call["function"]["arguments"]
+    arguments = specimens.call["function"]["arguments"]
     subject, value = ("string", to_json(arguments)) if prober.dialect.arguments == "dict" else ("dict", arguments)
     other = prober.render_case(own.case.put(place, value), False)
     is_same = "".join(other.text.split()) == "".join(own.text.split())
-    handling: Handling = "rendered" if is_same else "garbled" if mark.ARGUMENT in other.text else "lost"
+    handling: Handling = "rendered" if is_same else "garbled" if specimens.ARGUMENT in other.text else "lost"
     yield f"{subject} arguments", _failure(other) or Input(handling)
 
 
 def _content(prober: Prober) -> Iterator[tuple[str, Input]]:
-    plain = prober.render(mark.user)
+    dialect = prober.dialect
 
     def with_parts(*parts: dict[str, Any]) -> Rendered:
         return prober.render(say("user", list(parts)))
 
-    in_parts = with_parts(*as_parts(mark.USER, mark.FOLLOW_UP))
-    parts = next((it for text in (mark.USER, mark.FOLLOW_UP) if _is_amiss(it := _fate(in_parts, text))), None)
-    if parts and parts.handling == "ignored":
-        parts = Input("lost")
-    yield "content parts", parts or Input("required" if "user" in prober.dialect.roles_in_parts else "rendered")
+    in_parts = with_parts(*as_parts(specimens.USER, specimens.FOLLOW_UP))
+    fates = (_fate(in_parts, text, missing="lost") for text in (specimens.USER, specimens.FOLLOW_UP))
+    amiss = next((it for it in fates if it.handling != "rendered"), None)
+    yield "content parts", amiss or Input("required" if "user" in dialect.roles_in_parts else "rendered")
 
-    text_only = with_parts(*as_parts(mark.USER))
-    if shows(text_only, mark.USER):
-        renders = [with_parts(image, *as_parts(mark.USER)) for image in _IMAGES]
-        taken = [
-            image["type"] for image, it in zip(_IMAGES, renders, strict=True) if it.ok and it.text != text_only.text
-        ]
-        detail = f"as {taken[0]} parts only" if len(taken) == 1 else ""
-        if any("'zqpicture'" in it.text for it in renders):
-            yield "images", Input("garbled")
-        else:
-            yield "images", Input("rendered", detail) if taken else _failure(renders[0]) or Input("ignored")
-    else:
-        yield "images", parts or Input("lost")
-
-    documents = [{"title": mark.DESCRIPTION, "text": mark.RESULT}]
-    grounded = prober.render_case(replace(plain.case, kwargs={"documents": documents}), True)
-    is_unread = grounded.text == plain.text
-    shown: Handling = "rendered" if mark.RESULT in grounded.text else "ignored" if is_unread else "lost"
-    yield "documents", _failure(grounded) or Input(shown)
-
-
-def _is_amiss(fate: Input) -> bool:
-    return fate.handling != "rendered"
+    placeholders = dict(dialect.media)
+    for subject, types in _MEDIA.items():
+        if taken := [it for it in types if it in placeholders]:
+            only = f", from {taken[0]} parts only" * (len(taken) < len(types))
+            yield subject, Input("rendered", f"as {placeholders[taken[0]]}{only}")
+        elif subject == "images":  # Audio and video are rare, so they get a line only where they work.
+            with_image = with_parts(media_part("image"), *as_parts(specimens.USER))
+            is_ignored = with_image.text == with_parts(*as_parts(specimens.USER)).text
+            yield subject, _failure(with_image) or amiss or Input("ignored" if is_ignored else "garbled")
+    yield "documents", Input(_HANDLING[dialect.documents])
 
 
 def _reasoning(prober: Prober) -> Iterator[tuple[str, Input]]:
@@ -168,7 +159,7 @@ def _reasoning(prober: Prober) -> Iterator[tuple[str, Input]]:
         return
 
     def is_shown(kwargs: dict[str, Any], *messages: Message) -> bool:
-        return mark.REASONING in prober.render(mark.user, *messages, kwargs=kwargs).text
+        return specimens.REASONING in prober.render(specimens.user, *messages, kwargs=kwargs).text
 
     def first_setting(base: dict[str, Any], *conversations: tuple[Message, ...]) -> dict[str, Any] | None:
         settings = [base, *(base | {name: value} for name, value in dialect.switches)]
@@ -179,12 +170,12 @@ def _reasoning(prober: Prober) -> Iterator[tuple[str, Input]]:
     remarks = [f"from {dialect.reasoning_field}", *["on calls only"] * only_on_calls, *_conditions("with", shown_by)]
     yield "reasoning", Input("rendered", ", ".join(remarks))
 
-    old = (_THOUGHT_CALL, mark.result, mark.reply) if only_on_calls else (_THOUGHT_REPLY,)
-    kept_by = first_setting(shown_by, (*old, mark.follow_up))
+    old = (_THOUGHT_CALL, specimens.result, specimens.reply) if only_on_calls else (_THOUGHT_REPLY,)
+    kept_by = first_setting(shown_by, (*old, specimens.follow_up))
     if kept_by == shown_by:
         yield "old reasoning", Input("kept")
         return
-    in_loop = dialect.calls is Support.SUPPORTED and is_shown(shown_by, _THOUGHT_CALL, mark.result)
+    in_loop = dialect.calls is Support.SUPPORTED and is_shown(shown_by, _THOUGHT_CALL, specimens.result)
     when = "after the tool loop" if in_loop else "once a message follows"
     keeping = {name: value for name, value in (kept_by or {}).items() if name not in shown_by}
     yield "old reasoning", Input("dropped", ", ".join([when, *_conditions("unless", keeping)]))
@@ -196,20 +187,20 @@ def _conditions(word: str, kwargs: dict[str, Any]) -> list[str]:
 
 def _switch(prober: Prober, name: str) -> Switch | None:
     """None if no value that was tried makes a difference."""
-    thoughtful = (mark.user, _THOUGHT_CALL, mark.result, _THOUGHT_REPLY)
+    thoughtful = (specimens.user, _THOUGHT_CALL, specimens.result, _THOUGHT_REPLY)
     cases = [
-        prober.render(mark.user),
-        prober.render(mark.system, *_CHAT),
-        prober.render(mark.user, _THOUGHT_REPLY),
-        prober.render(mark.user, _THOUGHT_REPLY, mark.follow_up),
-        prober.render(mark.system, mark.user, tools=mark.tools),
-        prober.render(*thoughtful, mark.follow_up, tools=mark.tools),
+        prober.render(specimens.user),
+        prober.render(specimens.system, *_CHAT),
+        prober.render(specimens.user, _THOUGHT_REPLY),
+        prober.render(specimens.user, _THOUGHT_REPLY, specimens.follow_up),
+        prober.render(specimens.system, specimens.user, tools=specimens.tools),
+        prober.render(*thoughtful, specimens.follow_up, tools=specimens.tools),
     ]
 
     def outputs(kwargs: dict[str, Any]) -> tuple[str, ...]:
         return tuple(prober.render_case(Case(it.case.messages, it.case.tools, kwargs), it.prompt).text for it in cases)
 
-    if any(mark.OTHER_ARGUMENT in text.lower() for text in outputs({name: mark.OTHER_ARGUMENT})):
+    if any(specimens.OTHER_ARGUMENT in text.lower() for text in outputs({name: specimens.OTHER_ARGUMENT})):
         return Switch([])
     known = [value for other, value in prober.dialect.switches if other == name]
     by_output: dict[tuple[str, ...], list[str]] = {}
