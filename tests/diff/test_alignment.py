@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from titofuzz.engine.diff.alignment import Hunk, hunks
+from titofuzz.format.alignment import Hunk, hunks
 
 texts = st.lists(st.sampled_from(["a", "b", " ", "\n", "<|x|>", "."]), max_size=30).map("".join)
 

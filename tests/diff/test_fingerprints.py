@@ -3,7 +3,7 @@ import json
 import random
 from dataclasses import asdict, replace
 
-from titofuzz.data.fixed_cases import FIXED_CASES, MASK_CASE
+from titofuzz.data.fixed_cases import FIXED_CASES, MASK_CASES
 from titofuzz.engine.fingerprints import fingerprints_of
 from titofuzz.models.loading import load_model
 
@@ -14,8 +14,8 @@ def changed(old, new):
 
 def test_the_conversations_never_change():
     """Reports of earlier releases are compared by name. To add one, update this; to alter one, rename it too."""
-    text = json.dumps([{name: asdict(case) for name, case in FIXED_CASES.items()}, asdict(MASK_CASE)])
-    assert hashlib.sha256(text.encode()).hexdigest()[:12] == "0865a7695144"
+    text = json.dumps({name: asdict(case) for name, case in (FIXED_CASES | MASK_CASES).items()})
+    assert hashlib.sha256(text.encode()).hexdigest()[:12] == "33f368b8958b"
 
 
 def test_they_are_small_and_owe_nothing_to_the_dialect():
@@ -23,7 +23,7 @@ def test_they_are_small_and_owe_nothing_to_the_dialect():
     before = fingerprints_of(model)
     model.dialect = replace(model.dialect, arguments="string", content_beside_calls="null")
     assert fingerprints_of(model) == before
-    assert len(json.dumps(before)) < 1000
+    assert len(json.dumps(before)) < 1200
 
 
 def test_a_library_that_passes_other_input_to_the_template_shows(monkeypatch, template_file):
@@ -46,7 +46,7 @@ def test_an_edit_shows_only_where_it_acts(template_file):
         return fingerprints_of(load_model(template_file("builtin:chatml", *edits)))
 
     stop, tag = "{{- '<|im_end|>' -}}", "{%- endgeneration -%}"
-    assert changed(of(), of((f"{stop}\n        {tag}", tag + stop))) == {"mask"}
+    assert changed(of(), of((f"{stop}\n        {tag}", tag + stop))) == set(MASK_CASES)
     # A new marker renumbers the stand-in vocabulary.
     assert changed(of(), of(("{%- if tools -%}", "{%- if tools == [] -%}<|a|>{%- elif tools -%}"))) == {"no-tools"}
 

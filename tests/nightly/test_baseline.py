@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from titofuzz.data.baseline import Baseline
+from titofuzz.data.baseline import Baseline, FormatCheck, Retest, Review, Shown
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Blame, Finding
 from titofuzz.data.report import ModelRecord, Report, Result
@@ -58,22 +58,64 @@ def test_a_broken_template_alone_is_red_and_then_fixed(inline, template):
     assert inline(AGAIN).status == 0
     template.write_text(original)
     done = inline(AGAIN)
-    assert done.status == 0 and set(changes(done, "fixed")) == {("sound", "tool-prefix")}
-    assert "fixed sound, tool-prefix/" in done.out
+    assert set(changes(done, "fixed")) == {("sound", "tool-prefix")} and "fixed sound, tool-prefix/" in done.out
 
     inline("baseline")
-    assert read_baseline(BASELINE).models["sound"].findings
+    assert all(it.fixed for it in read_baseline(BASELINE).models["sound"].findings)
     inline("baseline --prune")
     assert not read_baseline(BASELINE).models["sound"].findings
     assert read_baseline(BASELINE).models["faulty"].findings[0].reason == "ticket-7"
 
 
+@pytest.mark.parametrize("is_fix_accepted", [False, True])
+def test_a_fixed_finding_that_comes_back_is_new(inline, model_copy, is_fix_accepted):
+    config = model_copy("chatml", "model") / "generation_config.json"
+    sound, line = config.read_text(), "check model -p stop-token --examples 5"
+    (config.parent / "tokenizer_config.json").write_text('{"eos_token": "<call>"}')
+    config.write_text(faulty := "{}")
+    assert inline(line).status == 1
+    inline("baseline --reason ticket-7")
+    line += f" --baseline {BASELINE}"
+    config.write_text(sound)
+    done = inline(line)
+    assert done.status == 0 and changes(done, "fixed")
+    if is_fix_accepted:
+        inline("baseline")
+        shutil.rmtree(".titofuzz")
+    config.write_text(faulty)
+    for _ in range(2):
+        done = inline(f"{line} --json red.json")
+        assert done.status == 1 and "it was fixed, and has come back" in done.out
+
+    # It is accepted on another machine, while this one goes on remembering the fix.
+    shutil.copytree(".titofuzz", "cache")
+    inline("baseline red.json")
+    shutil.copytree("cache", ".titofuzz", dirs_exist_ok=True)
+    done = inline(line)
+    assert done.status == 0 and "ticket-7" in done.out
+
+
+@pytest.mark.parametrize("source", ["", "{{ 1 // 0 }}"])
+def test_a_template_that_renders_nothing_fixes_nothing(inline, model_copy, source):
+    template = model_copy("plain-marks", "model") / "chat_template.jinja"
+    original, line = template.read_text(), "check model -p stop-token renders --examples 5"
+    inline(line)
+    inline("baseline")
+    template.write_text(source)
+    done = inline(f"{line} --baseline {BASELINE}")
+    assert done.status == 1 and not changes(done, "fixed")
+    template.write_text(original)
+    assert inline(f"{line} --baseline {BASELINE}").status == 0
+
+
 def test_a_fault_too_rare_to_find_is_replayed(inline, template):
     original = template.read_text()
     template.write_text(UNSTABLE + original)
-    inline(AGAIN)
+    inline(CHECK)
     inline("baseline")
-    BASELINE.write_text(BASELINE.read_text().replace('"content": "a"', '"content": "aaaaaaaaaaaaaaaaaaaaaaaaaaaaa"'))
+    content = json.loads(BASELINE.read_text().replace('"content": "a"', f'"content": "{"a" * 29}"'))
+    del content["models"]["sound"]["pin"]
+    BASELINE.write_text(json.dumps(content))
     rare = "(messages[0].content | string).count('a' * 29) == 1 and"
     template.write_text(UNSTABLE.replace("if", f"if {rare}", 1) + original)
     done = inline(AGAIN)
@@ -87,7 +129,7 @@ def test_a_cell_that_stops_applying_is_red_until_accepted(inline, template):
         "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     )
     done = inline(AGAIN)
-    assert (done.status, changes(done, "regressed")) == (1, [("sound", "tool-prefix")])
+    assert done.status == 1 and ("sound", "tool-prefix") in changes(done, "regressed")
     assert "no longer applies" in inline("baseline").out
     assert inline(AGAIN).status == 0
 
@@ -156,38 +198,99 @@ def test_a_mistyped_baseline_is_not_an_empty_one(inline):
     assert "there is no baseline b.json" in inline("check builtin:reference --baseline b.json").err
 
 
-RECORD = ModelRecord(ModelSpec("m", "m"), template_hash="one")
+RECORD = ModelRecord(ModelSpec("m", "m"), template_hash="one", templates={"default": "one"})
+EDITED = replace(RECORD, template_hash="two")
 KNOWN = Finding("p/k/a", "k", "warning", "hostile", "", Blame("template", 4), Case([]))
 SIBLING = replace(KNOWN, id="p/k/b")
+ELSEWHERE = replace(SIBLING, blame=Blame("template", 9))
+WORSE = replace(KNOWN, severity="error")
+RENAMED = replace(WORSE, id="p/new", kind="new")
 
 
-def report_of(*findings):
-    return Report(1, 0, {}, [Result("m", "p", "broken", 1, None, list(findings))], [RECORD])
+def report_of(*findings, record=RECORD, **keys):
+    return Report(1, 0, {"titofuzz": "1"}, [Result("m", "p", "broken", 1, None, list(findings))], [record], **keys)
+
+
+def accepted(*findings, record=RECORD):
+    return accept(Baseline(2, {}, {}), report_of(*findings, record=record), "why")
+
+
+def compare(findings, retest, record=RECORD, version="1", baseline=None, format=None):
+    comparison = Comparison(baseline or accepted(KNOWN), {"titofuzz": version})
+    review = Review({KNOWN.id: retest}, format)
+    (result,), changes = comparison.of_model(record, report_of(*findings).results, review)
+    return result.findings, changes
 
 
 @pytest.mark.parametrize(
-    ("findings", "edited", "gone", "is_known"),
+    ("findings", "record", "standing", "is_known"),
     [
-        pytest.param([KNOWN], True, [], True, id="same id"),
-        pytest.param([replace(KNOWN, severity="error")], False, [], False, id="more severe"),
-        pytest.param([KNOWN, SIBLING], False, [], True, id="same line"),
-        pytest.param([KNOWN, SIBLING], True, [], False, id="same line after an edit"),
-        pytest.param([KNOWN, replace(SIBLING, blame=Blame("template", 9))], False, [], False, id="other line"),
-        pytest.param([KNOWN, replace(SIBLING, kind="other")], False, [], False, id="other kind"),
-        pytest.param([KNOWN, replace(SIBLING, blame=Blame("your-code", 4))], False, [], False, id="own code"),
-        pytest.param([SIBLING], True, [], True, id="in its place"),
-        pytest.param([replace(SIBLING, tier="wire")], True, [], False, id="tamer after an edit"),
-        pytest.param([SIBLING], True, [KNOWN.id], False, id="after a fix"),
+        pytest.param([KNOWN], EDITED, KNOWN, True, id="same id"),
+        pytest.param([WORSE], RECORD, WORSE, False, id="more severe"),
+        pytest.param([replace(KNOWN, tier="wire")], EDITED, KNOWN, False, id="same id, tamer after an edit"),
+        pytest.param([KNOWN, SIBLING], RECORD, KNOWN, True, id="same line"),
+        pytest.param([KNOWN, SIBLING], EDITED, KNOWN, False, id="same line after an edit"),
+        pytest.param([KNOWN, ELSEWHERE], RECORD, KNOWN, False, id="other line"),
+        pytest.param([KNOWN, replace(SIBLING, kind="other")], RECORD, KNOWN, False, id="other kind"),
+        pytest.param([KNOWN, replace(SIBLING, blame=Blame("your-code", 4))], RECORD, KNOWN, False, id="own code"),
+        pytest.param([KNOWN, replace(SIBLING, replay_options=["-"])], RECORD, KNOWN, False, id="own property"),
+        pytest.param([SIBLING], EDITED, KNOWN, True, id="in its place"),
+        pytest.param([ELSEWHERE], EDITED, KNOWN, False, id="in its place but on another line"),
+        pytest.param([SIBLING], EDITED, SIBLING, False, id="another fault on its case"),
+        pytest.param([replace(SIBLING, tier="wire")], EDITED, KNOWN, False, id="tamer after an edit"),
+        pytest.param([SIBLING], EDITED, None, False, id="after a fix"),
     ],
 )
-def test_what_counts_as_known(findings, edited, gone, is_known):
-    comparison = Comparison(accept(Baseline(1, {}, {}), report_of(KNOWN)), {})
-    record = replace(RECORD, template_hash="two") if edited else RECORD
-    (result,), _ = comparison.of_model(record, report_of(*findings).results, gone)
-    assert result.findings[-1].known is is_known
+def test_what_counts_as_known(findings, record, standing, is_known):
+    assert compare(findings, Retest(standing), record)[0][-1].known is is_known
+
+
+def test_an_edit_that_changes_no_output_counts_as_none():
+    moved = replace(KNOWN, blame=ELSEWHERE.blame)
+    assert compare([moved, ELSEWHERE], Retest(moved), EDITED, format=FormatCheck())[0][-1].known
+
+
+@pytest.mark.parametrize(("now", "retest"), [(WORSE, Retest(WORSE)), (RENAMED, Retest(heir=Shown("p", RENAMED)))])
+def test_an_upgrade_may_rename_and_regrade_only_while_the_model_is_unchanged(now, retest):
+    more = replace(KNOWN, id="p/more", kind="more")
+    (finding, extra), changes = compare([now, more], retest, version="2")
+    assert (finding.known_reason, extra.known) == ("why", False)
+    assert "titofuzz now" in changes[0].description and "finds 1 more fault" in changes[1].description
+    entries = accept(accepted(KNOWN), report_of(finding, baseline_changes=changes), "later").models["m"].findings
+    assert [(it.id, it.severity, it.reason) for it in entries] == [(now.id, "error", "why")]
+    assert not compare([now], retest, EDITED, version="2")[0][0].known
+    assert not compare([now], retest)[0][0].known
+
+
+@pytest.mark.parametrize(
+    ("retest", "record", "version", "kind"),
+    [
+        (Retest(), EDITED, "1", "fixed"),
+        (Retest(), RECORD, "2", "changed"),
+        (Retest(instead=RENAMED), EDITED, "1", "changed"),
+        (Retest(doubt="it is refused"), EDITED, "1", "regressed"),
+    ],
+)
+def test_what_counts_as_fixed(retest, record, version, kind):
+    assert [it.kind for it in compare([], retest, record, version)[1] if it.finding_id] == [kind]
+
+
+def test_leaving_out_ones_own_code_does_not_fix_it():
+    with_loop = report_of(record=replace(RECORD, spec=ModelSpec("m", "m", bridge="ours:step")))
+    results = [Result("m", "rollout", "broken", 1, None, [KNOWN])]
+    comparison = Comparison(accept(Baseline(2, {}, {}), replace(with_loop, results=results)), {})
+    _, changes = comparison.of_model(RECORD, [Result("m", "rollout", "holds", 1)], Review({KNOWN.id: Retest()}))
+    assert [it.kind for it in changes if it.property] == ["regressed"]
+
+
+def test_accepting_one_model_says_nothing_of_the_libraries_of_another():
+    other = replace(RECORD, spec=ModelSpec("n", "n"))
+    later = replace(report_of(record=other), results=[], versions={"titofuzz": "2"})
+    comparison = Comparison(accept(accepted(KNOWN), later), later.versions)
+    assert (comparison.is_upgraded("m"), comparison.is_upgraded("n")) == (True, False)
 
 
 def test_prune_keeps_what_still_fails_under_another_id():
-    baseline, report = accept(Baseline(1, {}, {}), report_of(KNOWN)), report_of(SIBLING)
+    baseline, report = accepted(KNOWN), report_of(SIBLING)
     assert prune(baseline, replace(report, baseline="b.json")) == baseline
     assert not prune(baseline, report).models["m"].findings

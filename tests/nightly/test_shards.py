@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from titofuzz.data.report import Report
+from titofuzz.data.report import ModelRecord, Report
+from titofuzz.data.spec import ModelSpec
 from titofuzz.errors import UsageError
 from titofuzz.reports.merging import merge
 
@@ -27,14 +28,15 @@ def test_three_merged_shards_equal_one_run(inline):
     for shard in (1, 2, 3):
         inline(f"{CHECK} --baseline {baseline} --shard {shard}/3 --json {shard}.json")
     merged = inline("merge 3.json 1.json 2.json")
-    assert len(whole.report["baseline_changes"]) == 2
+    assert len(whole.report["baseline_changes"]) == 3
     assert (merged.status, timeless(merged.report)) == (whole.status, timeless(whole.report))
 
     missing = inline("merge 1.json 3.json --json merged.json")
     assert missing.status == 2 and "shard 2 of 3 is missing" in missing.err and not Path("merged.json").exists()
     assert "more than once" in inline("merge 1.json 2.json 3.json 3.json").err
-    inline(f"{CHECK} --shard 2/3 --json 2.json")
-    assert "zoo, options or baseline" in inline("merge 1.json 2.json 3.json").err
+    for other in ("", f"--baseline {baseline} --template t.jinja"):
+        inline(f"{CHECK} --shard 2/3 --json 2.json {other}")
+        assert "zoo, options or baseline" in inline("merge 1.json 2.json 3.json").err
 
 
 def test_a_shard_may_be_empty(inline):
@@ -58,6 +60,9 @@ SECOND = replace(FIRST, shard=(2, 2))
     [
         (replace(SECOND, seed=1), "seed is 0 and 1"),
         (replace(SECOND, versions={"transformers": "4"}), "version of transformers"),
+        (replace(SECOND, versions={}), "version of transformers"),
+        (replace(SECOND, baseline="known.json"), "baseline is None and known.json"),
+        (replace(SECOND, models=[ModelRecord(ModelSpec("m", "m"))]), "no results for m"),
         (replace(SECOND, shard=(2, 3)), "number of shards"),
         (replace(SECOND, shard=None), "number of shards"),
     ],

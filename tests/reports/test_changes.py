@@ -5,7 +5,7 @@ import pytest
 
 from titofuzz.cli import main
 from titofuzz.data.changes import Change
-from titofuzz.data.report import ModelRecord, Report, Result
+from titofuzz.data.report import BaselineChange, ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec
 from titofuzz.reports.changes import compare_reports
 from titofuzz.reports.json_report import write_report
@@ -30,8 +30,9 @@ def diff(tmp_path, capsys):
 
 def test_new_fixed_and_changed(finding, diff, tmp_path):
     stays, goes, comes, eases = (replace(finding, id=id) for id in ("stays", "goes", "comes", "eases"))
+    comes = replace(comes, kind="other", severity="warning")
     moved = replace(stays, blame=replace(stays.blame, line=99), summary="reworded")
-    old, new = run_of(stays, goes, eases), run_of(moved, comes, replace(eases, severity="note"))
+    old, new = run_of(stays, goes, eases), run_of(moved, comes, replace(eases, severity="note"), template_hash="new")
     status, output = diff(old, new, "--json", tmp_path / "out.json")
     written = json.loads((tmp_path / "out.json").read_text())
     found = {key: [it["finding"]["id"] for it in written[key]] for key in ("new", "fixed", "changed")}
@@ -46,6 +47,40 @@ def test_a_finding_in_a_cell_that_was_not_checked_is_not_fixed(finding, status):
     changes = compare_reports(run_of(finding), run_of(status=status))
     assert (changes.fixed, len(changes.unverified)) == ([], 1)
     assert changes.cells == [Change("m", "mask", "checked", status)]
+
+
+RENDERS = {"prompt": "a:a", "reply": "b:b"}
+EDITED = run_of(template_hash="new", fingerprints=RENDERS)
+
+
+@pytest.mark.parametrize(
+    ("new", "doubt"),
+    [
+        (run_of(fingerprints=RENDERS), "neither the model nor a library changed"),
+        (replace(EDITED, seed=1), "another seed"),
+        (replace(EDITED, examples=5), "searched less"),
+        (replace(EDITED, versions={"titofuzz": "9"}), "another release"),
+        (run_of(template_hash="new", fingerprints=RENDERS | {"reply": "crashed"}), "no longer renders"),
+        (run_of(template_hash="new", fingerprints=dict.fromkeys(RENDERS, "c:c")), "writes the same"),
+        (run_of(template_hash="new", dialect={"calls": "ignored"}), "no longer supports calls"),
+    ],
+)
+def test_absence_alone_is_no_evidence_of_a_fix(finding, new, doubt):
+    old = replace(run_of(finding, fingerprints=RENDERS, dialect={"calls": "supported"}), examples=300)
+    assert len(compare_reports(old, EDITED).fixed) == 1
+    changes = compare_reports(old, new)
+    assert not changes.fixed and doubt in changes.unverified[0].doubt
+    replayed = replace(new, baseline_changes=[BaselineChange("fixed", "m", "mask", "", finding.id)])
+    assert len(compare_reports(old, replayed).fixed) == 1
+
+
+def test_a_finding_that_gave_way_to_another_is_not_fixed(finding):
+    assert not compare_reports(run_of(finding), run_of(replace(finding, id="other"), template_hash="new")).fixed
+
+
+def test_runs_that_checked_nothing_are_not_called_the_same(diff):
+    for report in (run_of(status="unchecked", error="offline", skipped=True), Report(1, 0, {}, [])):
+        assert diff(report, report)[0] == 3
 
 
 def test_a_model_that_left_is_one_change(report):

@@ -32,7 +32,6 @@ from titofuzz.reports.text import plural
 
 
 def run(arguments: Namespace) -> Exit:
-    arguments = Namespace(**dict.fromkeys([*SUBJECTS, "zoo"]) | {"plugin": [], "import_from": []} | vars(arguments))
     report = read_named_or_last(arguments.report)
     chosen = _choose(report, arguments.model, arguments.id)
     if arguments.script:

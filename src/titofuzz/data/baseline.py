@@ -1,6 +1,6 @@
 """What a team already knows about its zoo, and what a run finds when it looks at that again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -100,7 +100,7 @@ class Retest:
 
 @dataclass(frozen=True)
 class FormatCheck:
-    differences: Sequence[Finding] = ()
+    differences: tuple[Finding, ...] = ()
     """Each is a smallest conversation whose ids or mask are not the pinned ones."""
     remark: str | None = None
     """A difference that no conversation was found for, or why the comparison is incomplete."""

@@ -34,10 +34,6 @@ class Checked(NamedTuple):
     results: list[Result]
     review: Review | None = None
 
-    @property
-    def gone(self) -> Review | None:
-        return self.review
-
 
 @dataclass(frozen=True)
 class CheckModel:
@@ -61,7 +57,7 @@ class CheckModel:
                 search.check(case, thorough=True)
             return Checked(record_of(model), search.results())
         carried = read_corpus(corpus, self.spec.name) if corpus else []
-        known = self.known if isinstance(self.known, KnownModel) else KnownModel(findings=list(self.known or ()))
+        known = self.known or KnownModel()
         entries = [it for it in known.findings if any(it.property == property.name for property in self.properties)]
         stored += (case for entry in entries for case in cases_of(entry, model))
         sketches = pickle.loads(self.sketches)

@@ -53,7 +53,7 @@ def check_format(
             differences.append(added)
         else:
             remark = "the format changed: the vocabulary has other tokens, or gives them other ids"
-    return FormatCheck(differences, remark)
+    return FormatCheck(tuple(differences), remark)
 
 
 def _search(

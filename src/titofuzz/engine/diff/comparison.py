@@ -1,5 +1,6 @@
 """Every way in which two models differ on one case, each traced to the edit behind it."""
 
+import random
 import re
 from bisect import bisect_right
 from collections import Counter
@@ -14,7 +15,7 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Blame
 from titofuzz.data.rendering import Place, Rendered
 from titofuzz.data.sequences import shared_length, squeeze
-from titofuzz.engine.diff.alignment import Hunk, Span, hunks
+from titofuzz.format.alignment import Hunk, Span, hunks
 from titofuzz.engine.diff.pair import Pair
 from titofuzz.engine.fingerprints import mask_of
 from titofuzz.errors import TitofuzzError
@@ -89,6 +90,8 @@ class Version:
 
     def __init__(self, label: str, model: Model, case: Case, prompt: bool) -> None:
         self.label, self.model = label, model
+        if "random" in model.renderer.template_for(case).source:
+            random.seed(0)  # Jinja's filter of that name draws from the global generator.
         # Not from the cache, which would hide the branches from the search's coverage.
         self.rendered = model.renderer.render_afresh(case, prompt)
         self.template = model.renderer.template_for(case)
