@@ -3,9 +3,12 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from titofuzz.data.spec import ModelSpec
+from titofuzz.models.gguf_file import read_gguf
+from titofuzz.models.gguf_tokenizer import build_tokenizer, tokenizer_source
 from titofuzz.models.model import Model, Origin
 from titofuzz.models.stand_in import stand_in_source, stand_in_tokenizer
 
@@ -25,6 +28,8 @@ def load_pair(old: ModelSpec, new: ModelSpec, host: ModelSpec | None, load: Call
     """A bare template takes the tokenizer of `host`, or else of the other side. Two share one stand-in vocabulary."""
     models = [load(old), load(new)]
     real = load(host) if host else next((it for it in models if not it.stand_in), None)
+    original = next((it for it in (real, *models) if it and not it.stand_in and not _is_gguf(it)), None)
+    models = [_exported_from(original, it) if original and _is_gguf(it) else it for it in models]
     if real is None:
         markers = sorted({token.content for it in models for token in it.added_tokens.values()})
         tokenizer, origin = stand_in_tokenizer(markers), Origin(stand_in=True, script=stand_in_source(markers))
@@ -47,6 +52,20 @@ def pair_with_earlier(model: Model, sources: dict[str, str], keywords: dict[str,
     earlier = Model(tokenizer, replace(model.spec, kwargs=keywords), model.origin)
     sides = f"old, new = copy.copy(tokenizer), tokenizer\nold.chat_template = {tokenizer.chat_template!r}\n"
     return Pair(earlier, model, f"import copy\n\n{model.origin.script}{sides}", True)
+
+
+def _is_gguf(model: Model) -> bool:
+    return not model.stand_in and model.spec.source.lower().endswith(".gguf")
+
+
+def _exported_from(original: Model, export: Model) -> Model:
+    """A GGUF file does not spell out how text is split, so it takes that from the original."""
+    file = read_gguf(Path(export.spec.source).expanduser())
+    tokenizer = build_tokenizer(file, like=original.tokenizer)
+    tokenizer.chat_template = export.tokenizer.chat_template
+    (base, _), (_, template) = _split(original.origin.script), _split(export.origin.script)
+    script = base + tokenizer_source(file.path, like="tokenizer") + template
+    return Model(tokenizer, export.spec, replace(export.origin, script=script), export.templates)
 
 
 def _rehoused(bare: Model, tokenizer: Any, origin: Origin) -> Model:
