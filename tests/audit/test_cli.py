@@ -1,17 +1,18 @@
 """audit, shrink and show, as typed."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
+
+import pytest
 
 from titofuzz import load_model
 from titofuzz.audit import run
 from titofuzz.audit.auditor import Brief
-from titofuzz.audit.files.reading import DataFile
+from titofuzz.audit.files.source import Source
 from titofuzz.audit.viewing import show
 from titofuzz.data.messages import say
 from titofuzz.engine import pool
+from titofuzz.limits import PATIENCE_SECONDS, overrun
 from titofuzz.models.sources import resolve
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "data"
@@ -43,20 +44,65 @@ def test_planted_rows_are_reported_and_split_off_whatever_the_jobs(cli, tmp_path
 
 
 def test_a_row_that_hangs_the_template_costs_only_itself(tmp_path, template_file, monkeypatch):
-    overrun = pool._Worker.overrun
-
-    def impatient(worker):
-        worker.patience = 1.5 if worker.activity == "the template" else worker.patience
-        return overrun(worker)
-
-    monkeypatch.setattr(pool._Worker, "overrun", impatient)
+    monkeypatch.setattr(
+        pool, "overrun", lambda limit, *used: overrun(0.5 if limit == PATIENCE_SECONDS else limit, *used)
+    )
     endless = "{%- for a in range(99999 * (messages[0].content == 'hang')) %}"
     endless += "{% for b in range(99999) %}{% endfor %}{% endfor -%}"
     template = template_file("builtin:chatml", ("{%- if tools -%}", endless + "{%- if tools -%}"))
     (tmp_path / "data.jsonl").write_text(line("a") + line("hang") + line("<|im_end|>"))
-    report = run.Audit(DataFile(tmp_path / "data.jsonl"), Brief(resolve(template))).finish()
-    assert {it.kind: it.rows for _, it in report.findings()} == {"unchecked": [2], "typed-boundary": [3]}
+    report = run.Audit(Source(tmp_path / "data.jsonl"), Brief(resolve(template))).finish()
+    assert {it.kind: it.rows for _, it in report.findings()} == {"typed-boundary": [3]}
+    assert [(it.kind, it.rows) for it in report.audit.unchecked] == [("over-limit", [2])]
     assert (report.rows, report.partial) == (3, False)
+
+
+def test_an_unchecked_row_is_neither_clean_nor_dropped(cli, tmp_path):
+    lines = [line("a"), "[" * 100 + "]" * 100 + "\n", line("<|im_end|>")]
+    (tmp_path / "data.jsonl").write_text("".join(lines))
+    words = ("audit", "builtin:chatml", "data.jsonl", "--clean", "clean.jsonl", "--affected", "affected.jsonl")
+    assert "would drop 1 unchecked row" in cli(*words).stdout
+    assert not (tmp_path / "clean.jsonl").exists()
+    cli(*words, "--unchecked", "unchecked.jsonl")
+    assert [(tmp_path / f"{name}.jsonl").read_text() for name in ("clean", "unchecked", "affected")] == lines
+
+
+def test_merged_shards_give_the_whole_audit(cli, tmp_path):
+    lines = [line("a"), line("<|im_end|>"), "{\n", line("b <|im_end|>"), "[" * 100 + "]" * 100 + "\n", line("c", "")]
+    (tmp_path / "data.jsonl").write_text("".join(lines))
+    words = ("audit", "builtin:chatml", "data.jsonl")
+    whole = cli(*words, "--json", "whole.json")
+    sizes = [cli(*words, "--shard", f"{part}/3", "--json", f"{part}.json").report["rows"] for part in (1, 2, 3)]
+    merged = cli("merge", "3.json", "1.json", "2.json", "--json", "merged.json")
+    assert (sizes, merged.returncode, merged.stdout) == ([2, 2, 2], 1, whole.stdout)
+    assert [merged.report[it] for it in ("results", "audit")] == [whole.report[it] for it in ("results", "audit")]
+    assert "shard 2 of 3 is missing" in cli("merge", "3.json", "1.json").stderr
+    cli(*words, "--shard", "2/3", "--max-length", 9, "--json", "2.json")
+    assert "different runs" in cli("merge", "3.json", "1.json", "2.json").stderr
+
+
+def test_an_interrupt_keeps_what_was_found(tmp_path):
+    (tmp_path / "data.jsonl").write_text(line("<|im_end|>") + line("a") * 2500)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    report = run.Audit(Source(tmp_path / "data.jsonl"), Brief(resolve("builtin:chatml")), 1).finish(interrupt)
+    assert (report.partial, 0 < report.rows < 2501) == (True, True)
+    assert [(it.kind, it.severity, it.rows) for _, it in report.findings()] == [("typed-boundary", "error", [1])]
+
+
+@pytest.mark.parametrize("name", ["fixed.jsonl", "fixed.parquet"])
+def test_repair_audits_what_it_wrote_and_leaves_the_input(cli, tmp_path, name):
+    pytest.importorskip("pyarrow")
+    data = line("a") + json.dumps({"id": 2, "messages": [{"role": "User", "text": "b"}, say("assistant", "c")]}) + "\n"
+    (tmp_path / "data.jsonl").write_text(data)
+    done = cli("audit", "builtin:chatml", "data.jsonl", "--repair", name, "--json", "out.json")
+    assert (done.returncode, (tmp_path / "data.jsonl").read_text()) == (0, data)
+    assert done.report["audit"]["repairs"] == {"renamed keys to role and content": [2], "renamed roles": [2]}
+    assert "renamed roles in 1 row: 2" in done.stdout
+    assert Source(tmp_path / name).row(2).value() == json.loads(line("b", "c")) | {"id": 2}
+    assert cli("audit", "builtin:chatml", "data.jsonl", "--repair", "data.jsonl").returncode == 2
 
 
 def test_logs_with_and_without_ids(cli, tmp_path):
@@ -73,13 +119,13 @@ def test_logs_with_and_without_ids(cli, tmp_path):
     assert (done.returncode, "cannot show drift" in done.stdout) == (3, True)
 
 
-def test_shrink_writes_a_row_and_a_script_that_fails(cli, tmp_path):
+def test_shrink_writes_a_row_and_a_script_that_fails(cli, python, tmp_path):
     done = cli(
         "shrink", "builtin:reasoning", EXAMPLES / "chats.jsonl", "--row", 3, "-o", "min.json", "--script", "bug.py"
     )
     assert done.returncode == 1
     assert json.loads((tmp_path / "min.json").read_text()) == {"messages": [say("user", "<|im_end|>")]}
-    assert b"AssertionError" in subprocess.run([sys.executable, tmp_path / "bug.py"], capture_output=True).stderr
+    assert "AssertionError" in python("bug.py", cwd=tmp_path).stderr
 
 
 def test_show_keeps_text_as_text(cli, tmp_path):

@@ -1,33 +1,40 @@
-"""Files and row shapes."""
+"""Files, as people and libraries write them."""
 
+import gzip
 import json
+import random
+import tracemalloc
 
 import pytest
 
-from titofuzz.audit.dataset.shapes import conversations_in
-from titofuzz.audit.files import reading
-from titofuzz.audit.files.reading import DataFile
+from titofuzz.audit.files import json_files, source
+from titofuzz.audit.files.formats import COMPRESSIONS
 from titofuzz.audit.files.rows import TOO_LARGE, BadRowError, Row
-from titofuzz.audit.files.splitting import copy_rows
-from titofuzz.data.case import Case
-from titofuzz.data.messages import make_tool, say
-from titofuzz.errors import UsageError
+from titofuzz.audit.files.source import Source, write_rows
+from titofuzz.data.messages import say
+from titofuzz.errors import LimitError, UsageError
 
 CHAT = [say("user", "é?"), say("assistant", "b")]
 ROWS = [{"messages": CHAT, "n": number} for number in (1, 2, 3)]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
-CALL = {"type": "function", "function": {"name": "f", "arguments": {"x": 1}}}
-ROUND = [say("user", "a"), say("assistant", "", tool_calls=[CALL]), say("tool", "r")]
-TOOL = make_tool("f", "d", {"x": {"type": "integer"}}, ["x"])
 
 
 @pytest.fixture
 def file(tmp_path):
     def write(name, content):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return DataFile(tmp_path / name)
+        return Source(tmp_path / name)
 
     return write
+
+
+@pytest.fixture
+def arrow():
+    return pytest.importorskip("pyarrow")
+
+
+def values(data):
+    return [row.value() for row in data.rows()]
 
 
 @pytest.mark.parametrize(
@@ -37,6 +44,7 @@ def file(tmp_path):
         ("a.JSONL", "\ufeff\r\n" + "\r\n \r\n".join(LINES) + "\r\n\r\n"),
         ("a.json", "\n".join(LINES) + "\n"),
         ("a.json", json.dumps(ROWS)),
+        ("a.jsonl", json.dumps(ROWS)),
         ("a.json", "\ufeff" + json.dumps(ROWS, indent=2).replace("\n", "\r\n")),
         ("a.jsonl", json.dumps(ROWS, indent=2)),
         ("a.txt", "\n".join(json.dumps(row, indent=2) for row in ROWS)),
@@ -45,92 +53,138 @@ def file(tmp_path):
 def test_files_as_people_save_them(file, tmp_path, name, text):
     data = file(name, text)
     assert [(row.number, row.value()) for row in data.rows()] == list(enumerate(ROWS, 1))
-    copy_rows(data, tmp_path / f"copy{name}", lambda number: number != 2)
-    assert [row.value() for row in DataFile(tmp_path / f"copy{name}").rows()] == ROWS[::2]
+    for copy in (f"copy{name}", "other.ndjson.gz"):
+        data.copy(tmp_path / copy, lambda number: number != 2)
+        assert values(Source(tmp_path / copy)) == ROWS[::2]
 
 
-def test_an_array_of_messages_is_one_row(file):
-    assert [row.value() for row in file("a.json", json.dumps(CHAT, indent=1)).rows()] == [CHAT]
+@pytest.mark.parametrize("suffix", [it.suffixes[0] for it in COMPRESSIONS])
+def test_a_compressed_file_is_known_by_its_bytes(file, tmp_path, suffix):
+    file("a.jsonl", "\n".join(LINES)).copy(packed := tmp_path / f"b.jsonl{suffix}", lambda _: True)
+    assert not packed.read_bytes().startswith(b"{")
+    assert values(Source(packed.rename(tmp_path / "unnamed"))) == ROWS
 
 
-def test_a_broken_document_gives_the_rows_before_the_fault(file):
-    data = file("a.json", f"[{LINES[0]}, {{oops}}, {LINES[2]}]")
-    assert [row.problem is None for row in data.rows()] == [True, False]
-    assert data.cut_short
+def test_an_archive_that_is_cut_off_is_partial(file):
+    noise = random.Random(0)
+    lines = "\n".join(json.dumps({"text": noise.randbytes(200).hex()}) for _ in range(2000))
+    data = file("a.jsonl.gz", gzip.compress(lines.encode())[:-5000])
+    *rows, last = data.rows()
+    assert (data.cut_short, 0 < len(rows) < 2000, "is broken here" in last.problem) == (True, True, True)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize(("count", "indent"), [(1, None), (1, 1), (5, None), (5, 1)])
+def test_each_array_of_messages_is_one_row(file, name, count, indent):
+    assert values(file(name, "\n".join([json.dumps(CHAT, indent=indent)] * count))) == [CHAT] * count
+
+
+def test_a_column_named_role_makes_no_message(file):
+    rows = [{"role": "doctor", "text": "a", "messages": CHAT}] * 2
+    assert values(file("a.json", json.dumps(rows))) == rows
+
+
+def test_an_array_reads_and_copies_as_lines_do(file, tmp_path, monkeypatch):
+    items = [
+        LINES[0],
+        '{"a": NaN, "b": 1.10}',
+        '{"a": "\\ud800"}',
+        "{oops}",
+        '"x\\\\"',
+        '{"a": "]\\"}"}',
+        "7",
+        "[[], {}]",
+    ]
+    for size in (1, 2, 3, 7, 1000):
+        monkeypatch.setattr(json_files, "_CHUNK_BYTES", size)
+        data = file("a.json", f"[{' , '.join(items)}]")
+        assert ([row.source.decode() for row in data.rows()], data.cut_short) == (items, False)
+    data.copy(tmp_path / "b.jsonl", lambda _: True)
+    assert (tmp_path / "b.jsonl").read_text("utf-8").splitlines() == items
+
+
+@pytest.mark.parametrize("ending", ["", ', {"a": [1', ', {"a": "b', "}"])
+def test_an_unfinished_array_gives_the_rows_before_the_fault(file, ending):
+    data = file("a.json", f"[{LINES[0]}{ending}")
+    assert ([row.problem is None for row in data.rows()], data.cut_short) == ([True, False], True)
+
+
+def test_deep_nesting_costs_no_memory_and_only_its_row(file):
+    data = file("a.json", f"[{LINES[0]}, {'[' * 40_000}{']' * 40_000}, {LINES[2]}]")
+    tracemalloc.start()
+    first, deep, last = data.rows()
+    with pytest.raises(LimitError, match="nested"):
+        deep.value()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert ([first.value(), last.value()], peak < 20_000_000) == (ROWS[::2], True)
 
 
 @pytest.mark.parametrize("content", ["{}".encode("utf-16"), b"\x1f\x8b\x08\0\0\0", b"role,content\n"])
 def test_other_files_are_refused(file, content):
-    with pytest.raises(UsageError, match="is not"):
+    with pytest.raises(UsageError, match=r"is not one of|cannot read"):
         file("a.json", content)
 
 
-def test_an_oversized_line_costs_only_itself(file, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_ROW_BYTES", 200)
-    rows = list(file("a.jsonl", f'{LINES[0]}\n"{"x" * 999}"\n{LINES[2]}').rows())
-    assert [(row.number, row.problem) for row in rows] == [(1, None), (2, TOO_LARGE), (3, None)]
+@pytest.mark.parametrize("layout", ['{}\n"{}"\n{}', '[{}, "{}", {}]'])
+def test_an_oversized_row_costs_only_itself_and_is_still_copied(file, tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(source, "MAX_ROW_BYTES", 200)
+    data = file("a.json", layout.format(LINES[0], "x" * 999, LINES[2]))
+    assert [(row.number, row.problem) for row in data.rows()] == [(1, None), (2, TOO_LARGE), (3, None)]
+    data.copy(tmp_path / "b.json", lambda number: number == 2)
+    assert "x" * 999 in (tmp_path / "b.json").read_text()
 
 
 @pytest.mark.parametrize(
-    ("source", "words"),
-    [
-        (b'{"messages": [', "not valid JSON"),
-        (b'"\xff"', "not UTF-8"),
-        (b'["\\ud800"]', "surrogate"),
-        (b"[" * 70 + b"]" * 70, "nested"),
-        (b"[" * 100_000, "nested"),
-        (b"7", "not a JSON object"),
-        (b'{"text": "a"}', "its columns are text"),
-        (b'[{"content": "a"}]', "message 1 has no role"),
-        (b'[{"role": "assistant", "content": "a"}]', "no user message"),
-        (b'[{"role": "user", "content": 5}]', "message 1 has content that is not text"),
-        (b'[{"role": "user", "content": "a"}, {"role": "tool", "content": "a"}]', "no call"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
+    ("text", "words"), [(b"{", "not valid JSON"), (b'"\xff"', "UTF-8"), (b'"\\ud800"', "surrogate")]
 )
-def test_a_bad_row_says_why(source, words):
+def test_a_row_that_is_no_json_says_why(text, words):
     with pytest.raises(BadRowError, match=words):
-        conversations_in(Row(1, source).value())
+        Row(1, text).value()
 
 
-@pytest.mark.parametrize(
-    "row",
-    [
-        CHAT,
-        {"Messages": json.dumps(CHAT), "tools": None, "source": "web"},
-        {"conversations": [{"from": "Human", "value": "é?"}, {"from": "gpt", "value": "b"}]},
-        {"messages": [message | {"tool_calls": None, "name": None} for message in CHAT]},
-        {"prompt": "é?", "completion": "b"},
-        {"prompt": CHAT[:1], "completion": CHAT[1:]},
-        {"instruction": "é?", "input": "", "output": "b"},
-        {"prompt": "é?", "chosen": CHAT, "rejected": "b"},
-        {"chosen": CHAT, "rejected": CHAT},
-    ],
-)
-def test_shapes_of_one_conversation(row):
-    cases = [conversation.case for conversation in conversations_in(row)]
-    assert cases == [Case(CHAT)] * (1 + ("chosen" in row))
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.feather"])
+def test_tables_are_read_and_copied_with_their_schema(arrow, tmp_path, name):
+    from pyarrow import ipc, parquet
+
+    table = arrow.Table.from_pylist([row | {"blob": b"\xff"} for row in ROWS])
+    writers = {"a.parquet": parquet.ParquetWriter, "a.arrow": ipc.new_stream, "a.feather": ipc.new_file}
+    with writers[name](tmp_path / name, table.schema) as writer:
+        writer.write_table(table)
+    data = Source(tmp_path / name)
+    assert values(data) == table.to_pylist()
+    data.copy(tmp_path / "b.parquet", lambda number: number == 2)
+    assert parquet.read_table(tmp_path / "b.parquet").to_pylist() == table.to_pylist()[1:2]
+    data.copy(tmp_path / "none.parquet", lambda _: False)
+    assert parquet.read_table(tmp_path / "none.parquet").column_names == table.column_names
 
 
-def test_sharegpt_calls_and_tools_as_text():
-    turns = [("human", "a"), ("function_call", json.dumps(CALL["function"])), ("observation", "r")]
-    row = {
-        "conversations": [{"from": who, "value": text} for who, text in turns],
-        "tools": json.dumps([TOOL["function"]]),
-    }
-    assert conversations_in(row)[0].case == Case(ROUND, [TOOL])
+def test_a_table_that_we_write_gains_no_nulls(arrow, tmp_path):
+    rows = [{"messages": [{"a": {"x": 1}}], "tools": []}] * 300 + [{"messages": [{"b": None}], "tools": [{"c": 1}]}]
+    write_rows(path := tmp_path / "a.parquet", source.FORMATS[0], map(Row.of, rows))
+    assert values(Source(path)) == rows
 
 
-def test_a_null_argument_is_kept_unless_arrow_added_it(tmp_path):
-    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    other = Case(ROUND, [TOOL]).put(("messages", 1, "tool_calls", 0, "function", "arguments"), {"y": None, "z": "s"})
-    assert conversations_in(other.messages)[0].case.messages == other.messages
-    rows = [
-        {"messages": ROUND, "tools": [TOOL]},
-        {"messages": other.messages, "tools": [make_tool("g", "d", {"z": {"type": "string"}}, [])]},
-    ]
-    parquet.write_table(arrow.Table.from_pylist(rows), tmp_path / "a.parquet")
-    data = DataFile(tmp_path / "a.parquet")
-    assert conversations_in(data.row(1).value(), from_arrow=True)[0].case == Case(ROUND, [TOOL])
-    copy_rows(data, tmp_path / "b.parquet", lambda number: number == 2)
-    assert parquet.read_table(tmp_path / "b.parquet").to_pylist() == parquet.read_table(data.path).to_pylist()[1:]
+def test_shards_are_one_dataset_in_the_order_of_their_numbers(file, tmp_path):
+    for name, line in zip(("part-1.jsonl", "part-2.jsonl", "part-10.jsonl"), LINES, strict=True):
+        file(name, line)
+    (tmp_path / "README.md").write_text("About")
+    for data in (Source(tmp_path), Source(tmp_path / "part-*"), Source(tmp_path / "part-1.jsonl", tmp_path)):
+        assert [(row.number, row.value()) for row in data.rows()] == list(enumerate(ROWS, 1))
+        assert data.first_rows["part-10.jsonl"] == 3
+
+
+def test_a_saved_dataset_is_read_without_its_caches(arrow, file, tmp_path):
+    data = file("rows.jsonl", "\n".join(LINES))
+    for split in ("train", "test"):
+        for name in ("data-00000-of-00001.arrow", "cache-1.arrow"):
+            data.copy(tmp_path / "saved" / split / name, lambda _: True)
+        (tmp_path / "saved" / split / "state.json").write_text(
+            '{"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}'
+        )
+    (tmp_path / "saved" / "dataset_dict.json").write_text('{"splits": ["train", "test"]}')
+    assert values(Source(tmp_path / "saved" / "train")) == ROWS
+    both = Source(tmp_path / "saved")
+    assert values(both) == ROWS * 2
+    with pytest.raises(UsageError, match="several splits"):
+        both.copy(tmp_path / "mixed.jsonl", lambda _: True)

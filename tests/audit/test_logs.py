@@ -1,18 +1,22 @@
 """Rollout logs."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
+import numpy
 import pytest
 
 import titofuzz
 from titofuzz.audit.files.rows import BadRowError
 from titofuzz.audit.logs import faults
-from titofuzz.audit.logs.episodes import Sample, as_row, episodes_in, is_log_without_ids
-from titofuzz.audit.logs.examiner import DRIFTED, REPLIES, LogExaminer
-from titofuzz.audit.logs.reducer import leftover_texts, reduce_episode
+from titofuzz.audit.logs.examiner import examine_episode
+from titofuzz.audit.logs.formats import Sample, as_row, episodes_in, is_log_without_ids
+from titofuzz.audit.logs.moves import leftover_texts, reduce_episode
 from titofuzz.data.case import Case
 from titofuzz.data.messages import make_call, make_result, make_tool, say
+from titofuzz.models.sources import resolve
+from titofuzz.reports.audit import DRIFTED, REPLIES
 
 PROMPT = "<|im_start|>user\nsecret question<|im_end|>\n<|im_start|>assistant\n<think>"
 REPLY = "secret plan</think>secret answer<|im_end|>"
@@ -21,20 +25,20 @@ UNSTOPPED = REPLY.removesuffix("<|im_end|>")
 
 
 @cache
-def examiner_of(source="builtin:reasoning"):
-    return LogExaminer(titofuzz.load_model(source))
+def loaded(source="builtin:reasoning"):
+    return titofuzz.load_model(source)
 
 
 def sample(*pieces, finish=None):
     """The pieces are untrained and trained in turn."""
-    parts = [examiner_of().model.encode(piece) if isinstance(piece, str) else piece for piece in pieces]
+    parts = [loaded().encode(piece) if isinstance(piece, str) else piece for piece in pieces]
     return Sample(
         [id for part in parts for id in part], [at % 2 for at, part in enumerate(parts) for _ in part], finish
     )
 
 
-def kinds(episode, examiner=None):
-    return {sighting.fault.kind for sighting in (examiner or examiner_of()).examine(episode)}
+def kinds(episode, model=None):
+    return {sighting.fault.kind for sighting in examine_episode(model or loaded(), episode)}
 
 
 @pytest.mark.parametrize(
@@ -59,6 +63,21 @@ def kinds(episode, examiner=None):
         {"token_ids": [1, 2, 3, 4], "mask": [False, False, True, False]},
         {"tokens": [1, 2, 3, 4], "response_length": 2, "loss_mask": [1, 0]},
         {"input_ids": [1, 2, 3, 4], "labels": [-100, -100, 3, -100]},
+        {"input_ids": [1, 2, 3, 4], "assistant_masks": [1, 0, 1, 0], "completion_mask": [0, 0, 1, 1]},
+        {"input_ids": [[9, 1, 2, 3, 4]], "labels": [[-100, -100, -100, 3, -100]], "attention_mask": [[0, 1, 1, 1, 1]]},
+        {"prompt_token_ids": [[1, 2]], "response_ids": [[3, 4]], "loss_masks": [[1, 0]], "rewards": [1.0]},
+        {
+            "prompts": [9, 1, 2],
+            "responses": [3, 4, 9],
+            "response_mask": [1, 0, 0],
+            "attention_mask": [0, 1, 1, 1, 1, 0],
+        },
+        {"prompt_ids": [9, 1, 2], "prompt_mask": [0, 1, 1], "completion_ids": [3, 4], "tool_mask": [1, 0]},
+        {
+            "traces": [
+                {"nodes": [{"token_ids": [1]}, {"parent": 0, "token_ids": [2, 3, 4], "mask": [False, True, False]}]}
+            ]
+        },
     ],
 )
 def test_formats(row):
@@ -70,7 +89,84 @@ def test_each_choice_of_a_server_response_is_an_episode():
     assert episodes_in(row) == [[Sample([1, 2], [0, 1], it)] for it in ("stop", "length")]
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"choices": [{"prompt_token_ids": [1], "token_ids": [2], "finish_reason": "stop", "stop_reason": "x"}]},
+        {
+            "choices": [
+                {"prompt_token_ids": [1], "response_token_ids": [2], "finish_reason": "stop", "matched_stop": "x"}
+            ]
+        },
+        {"prompt_token_ids": [1], "output_ids": [2], "meta_info": {"finish_reason": {"type": "stop", "matched": "x"}}},
+    ],
+)
+def test_a_server_says_which_string_it_stopped_on(row):
+    assert episodes_in(row) == [[Sample([1, 2], [0, 1], "stop", "x")]]
+
+
+def test_a_stop_string_is_a_stop_only_if_the_reply_ends_in_it():
+    reply = sample(PROMPT, UNSTOPPED, finish="stop")
+    assert [kinds([reply._replace(stopped_on=it)]) for it in ("answer", "plan", reply.ids[-1])] == [
+        set(),
+        {"no-stop"},
+        set(),
+    ]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"input_ids": [1, 2, 1, 3], "labels": [-100, 2, -100, 3], "seq_lengths": [2, 2]},
+        {"input_ids": [[1, 2, 1, 3, 9, 9]], "labels": [[-100, 2, -100, 3, -100, -100]], "position_ids": [[0, 1] * 3]},
+        {"input_ids": [1, 2, 1, 3, 9], "labels": [-100, 2, -100, 3, -100], "attention_mask": [1, 1, 2, 2, 0]},
+        {"prompt_ids": [1], "chosen_ids": [2], "rejected_ids": [3]},
+        {"nodes": [{"token_ids": [1]}, *({"parent": 0, "token_ids": [id], "mask": [True]} for id in (2, 3))]},
+    ],
+)
+def test_packs_pairs_and_trees_hold_several_sequences(row):
+    assert episodes_in(row) == [[Sample([1, id], [0, 1])] for id in (2, 3)]
+
+
+def test_a_collators_batch_is_audited_by_its_sequences():
+    good, other = sample(PROMPT, REPLY), sample(PROMPT, UNSTOPPED, "<|im_end|>")
+    ids = [good.ids + [0] * 2] * 4
+    labels = [
+        [id if bit else -100 for id, bit in zip(it.ids, it.mask, strict=True)] + [-100] * 2 for it in (good, other)
+    ]
+    labels += [[*labels[0][:-1], 0], [*labels[0][1:], -100]]
+    batch = {"input_ids": ids, "labels": labels, "attention_mask": [[1] * len(good.ids) + [0] * 2] * 4}
+    report = titofuzz.audit(loaded().tokenizer, {name: numpy.array(it) for name, it in batch.items()})
+    assert {it.kind: it.rows for _, it in report.findings()} == {
+        "stop-not-trained": [2],
+        "padding-trained": [3],
+        "labels-differ": [4],
+    }
+
+
+def test_a_prepared_row_is_compared_with_its_messages():
+    messages = [say("user", "a"), say("assistant", "b", reasoning_content="c")]
+    ids, mask = titofuzz.assistant_mask(loaded(), messages)
+    rows = [
+        {"messages": it, "input_ids": ids, "assistant_masks": mask}
+        for it in (messages, [say("user", "z"), messages[1]])
+    ]
+    assert {it.kind: it.rows for _, it in titofuzz.audit(loaded(), rows).findings("warning")} == {"other-ids": [2]}
+
+
+def test_a_stop_token_that_history_replaces_is_a_note():
+    model = titofuzz.load_model(replace(resolve("builtin:chatml"), stop_tokens=["<|im_end|>", "<|im_start|>"]))
+    prompt = model.render(Case([say("user", "a")]), True).ids
+    first = Sample(prompt + model.encode("b<|im_start|>"), [0] * len(prompt) + [1, 1])
+    history = model.render(Case([say("user", "a"), say("assistant", "b"), say("user", "c")]), True).ids
+    second = Sample(history + model.encode("d<|im_end|>"), [0] * len(history) + [1, 1])
+    assert kinds([first, second], model) == {"stop-rewritten"}
+
+
 def test_rows_that_are_no_usable_log():
+    assert is_log_without_ids({"step": 1, "prompt": [say("user", "a")], "completion": [], "advantage": 0.5})
+    assert not is_log_without_ids({"step": 1, "prompt": "a", "completion": "b"})
+    assert episodes_in({"prompts": ["a"], "responses": ["b"]}) is None
     assert episodes_in({"messages": [], "tokens": 17}) is None
     assert is_log_without_ids({"input": "a", "output": "b", "score": 1})
     assert not is_log_without_ids({"prompt": "a", "completion": "b", "score": 1})
@@ -133,31 +229,29 @@ def test_a_reply_that_was_cut_off_and_then_closed_is_sound():
 
 
 def test_drift_is_counted_and_shrinks_to_the_word_that_drifted():
-    examiner, counts = examiner_of(), Counter()
-    model, history = examiner.model, [PROMPT, *[REPLY, BRIDGE] * 20]
+    model, counts, history = loaded(), Counter(), [PROMPT, *[REPLY, BRIDGE] * 20]
     (whole,) = model.encode(" the")
     odd = [*model.encode("secret</think>secret"), *model.halves_of(whole), *model.encode(" secret<|im_end|>")]
     first = sample(*history, odd)
     episode = [first, sample(model.decode(first.ids) + BRIDGE, REPLY)]
-    assert {it.fault for it in examiner.examine(episode, counts)} == {faults.RETOKENIZED, faults.DRIFT}
+    assert {it.fault for it in examine_episode(model, episode, counts)} == {faults.RETOKENIZED, faults.DRIFT}
     assert (counts[DRIFTED], counts[REPLIES]) == (1, 22)
-    small = reduce_episode(examiner, episode, faults.RETOKENIZED, lambda: None)
+    small = reduce_episode(model, episode, faults.RETOKENIZED, lambda: None)
     assert "retokenized" in kinds(episodes_in(as_row(small))[0])
     assert len(small[1].ids) < 45
-    assert {text.strip("a ") for text in leftover_texts(examiner, small)} <= {"the", "he"}
+    assert {text.strip("a ") for text in leftover_texts(model, small)} <= {"the", "he"}
     assert "secret" not in model.decode(small[0].ids + small[1].ids)
 
 
 def test_a_wrong_bridge_does_not_shrink_into_another():
     episode = [sample(PROMPT, REPLY, BRIDGE, REPLY, BRIDGE[1:], REPLY)]
-    (small,) = reduce_episode(examiner_of(), episode, faults.BAD_OPENING, lambda: None)
-    assert "<|im_end|><|im_start|>" in examiner_of().model.decode(small.ids)
+    (small,) = reduce_episode(loaded(), episode, faults.BAD_OPENING, lambda: None)
+    assert "<|im_end|><|im_start|>" in loaded().decode(small.ids)
 
 
 @pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "llama3.1", "gpt-oss", "deepseek-v3", "phi3", "mistral-v0.3"])
 def test_a_correct_loop_raises_no_alarm_on_a_real_model(data, name):
-    examiner = examiner_of(data / "zoo" / name)
-    model, call = examiner.model, make_call("add", {"a": 2})
+    model, call = loaded(data / "zoo" / name), make_call("add", {"a": 2})
     rounds = [(say("assistant", "It is four."), say("user", "Sure?"))]
     if model.dialect.calls == "supported":
         rounds.append((say("assistant", "", tool_calls=[call]), make_result(call, "4")))
@@ -176,6 +270,6 @@ def test_a_correct_loop_raises_no_alarm_on_a_real_model(data, name):
             continue
         ending = [*model.encode("a\nYes")[len(model.encode("a\n")) :], model.terminator_ids[0]]
         second = Sample(prompt + ending, [0] * len(prompt) + [1] * len(ending), "stop")
-        assert kinds([first, second], examiner) <= {"stop-rewritten"}
+        assert kinds([first, second], model) <= {"stop-rewritten"}
         doubled = Sample(prompt[:end] + second.ids[end - 1 :], [0, *second.mask], "stop")
-        assert "doubled-stop" in kinds([first, doubled], examiner)
+        assert "doubled-stop" in kinds([first, doubled], model)

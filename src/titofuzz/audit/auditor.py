@@ -3,30 +3,64 @@
 import gc
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from titofuzz.audit.dataset.checks import chosen_properties, row_checks
-from titofuzz.audit.dataset.examiner import ConversationExaminer
-from titofuzz.audit.dataset.shapes import Conversation, conversations_in
+from titofuzz.audit.dataset import images, sense, truncation
+from titofuzz.audit.dataset.examiner import ON_ROWS, SAME_SIDES, DatasetExaminer, plain_data
+from titofuzz.audit.dataset.shapes import Chat, Layout, layout_of
 from titofuzz.audit.files.rows import BadRowError, Row
 from titofuzz.audit.logs import faults
-from titofuzz.audit.logs.episodes import episodes_in, is_log_without_ids
-from titofuzz.audit.logs.examiner import LogExaminer
-from titofuzz.audit.logs.reducer import reduce_episode
-from titofuzz.audit.problems import MISREAD, UNCHECKED, problem_finding
-from titofuzz.audit.symptoms import ROWS, Cause, Symptom, Tally
-from titofuzz.data.finding import Use
+from titofuzz.audit.logs.examiner import examine_episode
+from titofuzz.audit.logs.formats import Episode, episodes_in, is_log_without_ids, is_pair
+from titofuzz.audit.logs.moves import reduce_episode
+from titofuzz.audit.symptoms import ROWS, DataFault, Doubt, Examination, Sighting, Symptom, Tally
+from titofuzz.data.case import Case
+from titofuzz.data.finding import USES, Blame, Excuse, Finding, Use, at_least
+from titofuzz.data.sequences import shared_length
 from titofuzz.data.spec import ModelSpec, Settings
+from titofuzz.engine.causes import Cause
+from titofuzz.engine.findings import severity_override, strips_of
 from titofuzz.engine.job import load_guarded
-from titofuzz.engine.pool import PATIENCE_SECONDS
 from titofuzz.engine.worker import Link
-from titofuzz.errors import TitofuzzError, first_line
+from titofuzz.errors import LimitError, TitofuzzError, UsageError, first_line
+from titofuzz.format.images import image_parts
+from titofuzz.limits import PATIENCE_SECONDS
 from titofuzz.models.model import Model
+from titofuzz.properties import Fault, Property, select_properties
+from titofuzz.properties.severity import grade
+from titofuzz.properties.violation import Side
 
-CONVERSATIONS, EPISODES, TEXT_LOGS = "conversations", "episodes", "logs without ids"
+OWN_CELLS = {
+    ROWS: "Each row can be read, makes sense as a conversation or rollout, and is in a form that the template reads.",
+    truncation.CELL: "Each row fits in --max-length tokens, its images and its last stop token included.",
+    images.CELL: "Each image has a placeholder, reaches the processor, and is outside the loss.",
+}
+"""No property stands behind these."""
+
+_MEND = "Mend it or leave it out."
+_BAD_ROWS = {
+    fault.kind: replace(fault, layer="your-code")
+    for fault in (
+        DataFault("unreadable", "the row cannot be read", _MEND),
+        DataFault("invalid", "the row is not a valid conversation", _MEND),
+        DataFault("mask-length", "a mask is not as long as its ids", "Append to the ids and to the mask together."),
+        DataFault("labels-differ", "a label is not the id in its place", "Do not shift labels: the model does that."),
+        DataFault("padding-trained", "the loss takes in padding", "Pad the labels with -100, or the mask with 0."),
+    )
+}
+OTHER_IDS = DataFault(
+    "other-ids",
+    "the row's ids are not what the model's template makes of its messages",
+    "The trainer may have swapped in a template of its own. Serve the model with the one that it was trained with.",
+    "your-code",
+    severity="warning",
+)
+_NOTHING_TO_TRAIN = replace(sense.NO_REPLY, summary="the row has no reply to train on", remedy=_MEND, severity="error")
+_NO_IDS = "it is a log with no token ids, so it cannot show drift between sampled and re-encoded ids"
+_LOADING_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -37,90 +71,169 @@ class Brief:
     properties: tuple[str, ...] = ()
     uses: tuple[Use, ...] = Settings.uses
     max_length: int | None = None
-    from_arrow: bool = False
+    folder: Path | None = None
+    """Where the paths of images start from."""
 
-    def log_properties(self) -> list[str]:
-        chosen = {property.name for property in chosen_properties(self.properties)}
-        return [name for name in faults.PROPERTIES if not self.properties or name in chosen]
+    def chosen(self) -> list[Property]:
+        registered = [name for name in self.properties if name.lower() not in OWN_CELLS]
+        return select_properties(registered) if registered or not self.properties else []
+
+    def cells(self) -> list[str]:
+        """In the order of the report."""
+        named = {name.lower() for name in self.properties}
+        if truncation.CELL in named and not self.max_length:
+            raise UsageError(f"{truncation.CELL} needs `titofuzz audit --max-length N`")
+        cells = [it.name for it in self.chosen() if it.name in (*ON_ROWS, *faults.PROPERTIES)]
+        if named and not cells and named.isdisjoint(OWN_CELLS):
+            names = ", ".join(self.properties)
+            raise UsageError(f"{names} says nothing about a row; `titofuzz check` tests it on the model")
+        cells += [images.CELL] * (not named or images.CELL in named) + [truncation.CELL] * bool(self.max_length)
+        return [ROWS, *cells]
 
 
 class Auditor:
     def __init__(self, model: Model, brief: Brief, pulse: Callable[[], None] = lambda: None) -> None:
         self.model, self.brief, self.pulse = model, brief, pulse
-        self.dataset = ConversationExaminer(model, row_checks(brief.properties, brief.max_length), pulse)
-        self._log_properties = brief.log_properties()
+        self.cells = frozenset(brief.cells())
+        self.dataset = DatasetExaminer(model, brief.chosen(), brief.max_length, brief.folder, pulse)
+        for check in self.dataset.checks.values():
+            if check.prepare:
+                check.prepare(model)
 
-    @cached_property
-    def logs(self) -> LogExaminer:
-        if self.model.stand_in:
-            raise TitofuzzError("it holds token ids, which need the model's own tokenizer, not a bare template")
-        return LogExaminer(self.model)
-
-    def examine(self, row: Row, tally: Tally) -> str | None:
-        """Adds the row to the tally. Gives the reason, if it could not be checked."""
+    def examine(self, row: Row, tally: Tally) -> None:
         self.pulse()
-        tally.checked[ROWS] += 1
+        found = self.examination(row, tally.counts)
+        tally.checked[found.asserted] += 1
+        for kind, reason in dict(reversed(found.doubts)).items() if found.doubts else ():
+            tally.add_doubt(Doubt(kind, reason), [row.number])
+        if found.sightings or found.symptoms:
+            for symptom, fault in self.faults_of(found).items():
+                tally.add(symptom, row)
+                if symptom[:-1] not in tally.drafts:
+                    tally.drafts[symptom[:-1]] = self.draft(symptom, fault)
+
+    def faults_of(self, found: Examination) -> dict[Symptom, Fault]:
+        seen: dict[Symptom, Fault] = {it.symptom: it.fault for it in found.sightings if it.fault.cell in self.cells}
+        return seen | {symptom: fault for symptom, (fault, _) in found.symptoms.items()}
+
+    def examination(self, row: Row, counts: Counter[str] | None = None) -> Examination:
+        found = Examination()
         try:
-            symptoms, problem = set(self._symptoms(row, tally.checked, tally.counts)), None
+            self._examine(row, Counter() if counts is None else counts, found)
         except BadRowError as error:
-            symptoms, problem = {Symptom(ROWS, error.kind)}, str(error)
+            found.sightings.append(Sighting(_BAD_ROWS[error.kind], str(error)))
+        except (LimitError, RecursionError) as error:
+            found.doubts.append(Doubt("over-limit", first_line(error)))
         except TitofuzzError as error:
-            symptoms, problem = {Symptom(ROWS, UNCHECKED)}, str(error)
+            found.doubts.append(Doubt("failed", str(error)))
         except Exception as error:  # Rows hold anything, and no one of them may end the audit.
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}:{frame.lineno}"
-            symptoms, problem = {Symptom(ROWS, UNCHECKED)}, f"{type(error).__name__} at {place}: {first_line(error)}"
-        for symptom in symptoms:
-            tally.add(symptom, row._replace(problem=problem) if problem else row)
-        return problem
+            found.doubts.append(Doubt("failed", f"{type(error).__name__} at {place}: {first_line(error)}"))
+        return found
 
-    def _symptoms(self, row: Row, checked: Counter[str], counts: Counter[str]) -> Iterator[Symptom]:
+    def _examine(self, row: Row, counts: Counter[str], found: Examination) -> None:
         value = row.value()
         if (episodes := episodes_in(value)) is not None:
-            seen = [sighting.fault for episode in episodes for sighting in self.logs.examine(episode, counts)]
-            yield from (Symptom(it.property, it.kind) for it in seen if it.property in self._log_properties)
-            counts[EPISODES] += 1
-            checked.update(self._log_properties)
+            self._examine_ids(value, episodes, row, counts, found)
         elif is_log_without_ids(value):
-            counts[TEXT_LOGS] += 1
+            found.doubts.append(Doubt("no-ids", _NO_IDS))
         else:
-            asserted: set[str] = set()
-            for conversation in conversations_in(value, self.brief.from_arrow):
-                verdict = self.dataset.examine(conversation.case)
-                asserted.update(verdict.asserted)
-                yield from verdict.faults
-                if self._is_misread(conversation):
-                    yield Symptom(ROWS, MISREAD)
-            counts[CONVERSATIONS] += 1
-            checked.update(asserted)
+            self.dataset.examine(layout_of(value, self.dataset.switches), row.structs or (), found)
 
-    def _is_misread(self, conversation: Conversation) -> bool:
-        if conversation.as_written is None:
-            return False
-        standard, written = (self.model.renderer.render_afresh(case, False) for case in conversation if case)
-        return standard.text != written.text
+    def _examine_ids(
+        self, value: Any, episodes: list[Episode], row: Row, counts: Counter[str], found: Examination
+    ) -> None:
+        model, limit = self.model, self.brief.max_length
+        if model.stand_in:
+            raise TitofuzzError("it holds token ids, which need the model's own tokenizer, not a bare template")
+        if not episodes:
+            raise BadRowError("it holds no sequence of ids")
+        for episode in episodes:
+            found.sightings += examine_episode(model, episode, counts)
+            for ids, mask, *_ in episode if limit else ():
+                if limit and any(mask):
+                    end = len(mask) - mask[::-1].index(1)
+                    found.sightings += truncation.check_ids(ids, mask.index(1), end - 1, end, limit)
+        found.asserted += (*faults.PROPERTIES, *[truncation.CELL] * bool(limit))
+        if is_pair(value) and any(first == second for first, second in zip(episodes[::2], episodes[1::2], strict=True)):
+            found.sightings.append(Sighting(SAME_SIDES))
+        if len(episodes) == 1 and (layout := _conversation_beside(value, self.dataset.switches)):
+            self.dataset.examine(layout, row.structs or (), found)
+            self._compare(layout.examples[0], episodes[0][0].ids, found)
 
-    def explain(self, symptom: Symptom, row: Row) -> Cause:
-        if symptom.property == ROWS:
-            return Cause(problem_finding(symptom.kind, row.number, row.problem or self._misreading(row)), symptom)
-        value = row.value()
-        if (episodes := episodes_in(value)) is not None:
-            sightings = ((episode, it.fault) for episode in episodes for it in self.logs.examine(episode))
-            episode, fault = next(pair for pair in sightings if pair[1].kind == symptom.kind)
-            return Cause(self.logs.describe(reduce_episode(self.logs, episode, fault, self.pulse), fault), symptom)
-        cases = [conversation.case for conversation in conversations_in(value, self.brief.from_arrow)]
-        case = next((it for it in cases[:-1] if symptom in self.dataset.examine(it).faults), cases[-1])
-        return self.dataset.explain(symptom, case, self.brief.uses)
+    def _compare(self, chat: Chat, ids: list[int], found: Examination) -> None:
+        """A trainer may cut the ids off, or add an EOS token to them."""
+        case = plain_data(chat.case)
+        rendered = self.model.renderer.render_afresh(case, False)
+        at = shared_length(ids, rendered.ids)
+        if rendered.ok and at < min(len(ids), len(rendered.ids)) and not any(image_parts(case)):
+            sides = Side("the row's", ids), Side("template", rendered.ids)
+            found.sightings.append(Sighting(OTHER_IDS, sides=sides, mark=at))
 
-    def _misreading(self, row: Row) -> str:
-        pairs = (
-            (written["role"], standard["role"])
-            for case, as_written in conversations_in(row.value(), self.brief.from_arrow)
-            for standard, written in zip(case.messages, (as_written or case).messages, strict=True)
+    def draft(self, symptom: Symptom, fault: Fault) -> Finding:
+        """What is known of a symptom without an example."""
+        if fault is sense.NO_REPLY and "rl" not in self.brief.uses:
+            fault = _NOTHING_TO_TRAIN
+        site = ".".join(filter(None, (symptom.role, symptom.field)))
+        id = "/".join(filter(None, (symptom.property, symptom.kind, site.replace(" ", "-"))))
+        summary = fault.summary.replace("{subject}", site or "a part of the row")
+        hurts = USES if isinstance(fault, DataFault) else fault.hurts or self.dataset.checks[symptom.property].uses
+        finding = Finding(id, fault.kind, "error", "plain", summary, Blame(fault.layer), Case([]), hurts=list(hurts))
+        return self._graded(replace(finding, remedy=fault.remedy, workaround=fault.workaround), fault)
+
+    def _graded(self, finding: Finding, fault: Fault) -> Finding:
+        """No kind of input excuses a fault here, since the rows really hold that input."""
+        as_it_is = replace(fault, severity=fault.in_data, excuse=None) if fault.in_data else fault
+        severity, excuses = grade(as_it_is, (), finding.hurts, self.brief.uses)
+        if (chosen := severity_override(self.model, finding.id)) and chosen != severity:
+            excuses = [Excuse("zoo-entry", f"the zoo entry makes it a {chosen}")] * at_least(severity, chosen)
+        return replace(finding, severity=chosen or severity, excuses=excuses, usual=False)
+
+    def describe(self, sighting: Sighting, number: int | None = None) -> Finding:
+        details = f"row {number}: {sighting.detail}" if number else sighting.detail
+        return replace(
+            self.draft(sighting.symptom, sighting.fault),
+            case=sighting.case or Case([]),
+            details=[details] if sighting.detail else [],
+            strips=strips_of(self.model, sighting.sides, sighting.mark),
         )
-        return "it has " + ", ".join(
-            f"{ours!r} for {theirs!r}" for ours, theirs in dict(pairs).items() if ours != theirs
-        )
+
+    def explain(self, symptom: Symptom, row: Row) -> Cause[Finding]:
+        found = self.examination(row)
+        if symptom in found.symptoms:
+            fault, case = found.symptoms[symptom]
+            cause = self.dataset.explain(symptom, case, self.brief.uses)
+            return replace(cause, example=self._graded(cause.example, fault))
+        if shrunk := self.shrunk_episode(symptom, row):
+            return Cause(symptom.general, self.describe(shrunk[2]))
+        if (sighting := next((it for it in found.sightings if it.symptom == symptom), None)) is None:
+            raise TitofuzzError(f"{symptom.kind} did not show again when its row was checked alone")
+        return Cause(symptom.general, self.describe(sighting, row.number))
+
+    def shrunk_episode(self, symptom: Symptom, row: Row) -> tuple[Episode, Episode, Sighting] | None:
+        """The episode that has the symptom, the least of it that does, and the fault in that."""
+        for episode in episodes_in(row.value()) or () if symptom.property in faults.PROPERTIES else ():
+            for sighting in examine_episode(self.model, episode):
+                if sighting.symptom == symptom:
+                    small = reduce_episode(self.model, episode, sighting.fault, self.pulse)
+                    return (
+                        episode,
+                        small,
+                        next(it for it in examine_episode(self.model, small) if it.symptom == symptom),
+                    )
+        return None
+
+
+def _conversation_beside(row: Any, switches: frozenset[str]) -> Layout | None:
+    """A trainer's prepared dataset keeps the columns that it tokenized."""
+    if not isinstance(row, dict) or "input_ids" not in row:
+        return None
+    if not (
+        isinstance(row.get("messages"), list) or all(isinstance(row.get(it), list) for it in ("prompt", "completion"))
+    ):
+        return None
+    return layout_of(row, switches)
 
 
 _LOADED: dict[str, Auditor] = {}
@@ -130,7 +243,9 @@ def auditor_for(brief: Brief, link: Link) -> Auditor:
     """In a worker, which loads the model once for all its tasks."""
     key = repr(brief)
     if key not in _LOADED:
-        _LOADED[key] = Auditor(load_guarded(brief.spec, link), brief, link.pulse)
+        model = load_guarded(brief.spec, link)
+        link.begin("importing the mask function", _LOADING_SECONDS)
+        _LOADED[key] = Auditor(model, brief, link.pulse)
         gc.freeze()  # Or every collection would walk all of transformers.
     link.begin("the template", PATIENCE_SECONDS)
     return _LOADED[key]

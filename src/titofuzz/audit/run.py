@@ -1,60 +1,136 @@
-"""One audit of one file."""
+"""One audit: rows go to workers, their symptoms are grouped into causes, and one row of each cause is shrunk."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
-from titofuzz.audit.auditor import CONVERSATIONS, EPISODES, TEXT_LOGS, Brief
-from titofuzz.audit.dataset.checks import row_checks
-from titofuzz.audit.files.reading import DataFile
+from titofuzz.audit.auditor import OWN_CELLS, Auditor, Brief, auditor_for
 from titofuzz.audit.files.rows import Row
-from titofuzz.audit.grouping import Grouping
-from titofuzz.audit.logs.examiner import DRIFTED, REPLIES
-from titofuzz.audit.problems import UNCHECKED
-from titofuzz.audit.symptoms import ROWS, Cause, Symptom, Tally
-from titofuzz.audit.tasks import Examine, Explain, load_everywhere
-from titofuzz.data.finding import at_least
-from titofuzz.data.report import FORMAT, Report, Result, Status
+from titofuzz.audit.files.source import Source
+from titofuzz.audit.symptoms import ROWS, Doubt, Symptom, Tally
+from titofuzz.data.audited import Audited, UncheckedRows
+from titofuzz.data.finding import Finding
+from titofuzz.data.report import FORMAT, ModelRecord, Report, Result
+from titofuzz.engine.causes import Cause, Causes
+from titofuzz.engine.job import record_of
 from titofuzz.engine.pool import Pool, default_jobs
 from titofuzz.engine.run import library_versions
-from titofuzz.errors import TitofuzzError, UsageError
+from titofuzz.engine.worker import Link
+from titofuzz.errors import LimitError, TitofuzzError, UsageError
+from titofuzz.reports.audit import concluded, united
 
-DRIFT = "sample-roundtrip"
-NO_IDS = "the rows hold no token ids, so they cannot show drift between sampled and re-encoded ids"
-_BATCH_ROWS, _BATCH_BYTES = 500, 200_000
+_BATCH_ROWS, _BATCH_BYTES = 1_000, 300_000
+_BYTES_PER_WORKER = 50_000
 _MAX_LOST_ROWS = 20
 """Each costs the whole time limit twice, so a template that hangs on every row would never finish."""
 
+type Explained = Iterable[tuple[Symptom, Cause[Finding] | TitofuzzError]]
+type Loaded = tuple[ModelRecord, dict[str, str]]
+"""The model's record, and why some properties do not apply to it."""
+
+
+class Job(Protocol):
+    def __call__(self, auditor: Auditor, link: Link, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class WithAuditor:
+    """A task for a worker."""
+
+    brief: Brief
+    job: Job
+
+    def __call__(self, link: Link) -> Any:
+        return self.job(auditor_for(self.brief, link), link)
+
+
+def jobs_for(data: Source, wanted: int | None) -> int:
+    return min(wanted or default_jobs(), 1 + data.size // _BYTES_PER_WORKER)
+
+
+def loaded(auditor: Auditor, _: Link | None = None) -> Loaded:
+    return record_of(auditor.model), auditor.dataset.inapplicable
+
+
+def load_everywhere(pool: Pool, brief: Brief, workers: int) -> Loaded:
+    """A model that does not load ends the command here, and is not held against the rows."""
+    for _, kind, payload in pool.run([WithAuditor(brief, loaded)] * workers, retire=False):
+        if kind == "failed":
+            raise UsageError(f"{brief.spec.name}: {payload}")
+    model: Loaded = payload
+    return model
+
+
+@dataclass(frozen=True)
+class _Examine:
+    rows: list[tuple[Any, ...]]
+    """Plain tuples pickle several times as fast as named ones."""
+    one_by_one: bool
+    """Send each row's tally as news, which shows the row that a killed worker was on."""
+
+    def __call__(self, auditor: Auditor, link: Link) -> Tally:
+        tally = Tally()
+        for row in map(Row._make, self.rows):
+            auditor.examine(row, tally)
+            if self.one_by_one:
+                link.send(tally)
+                tally = Tally()
+        return tally
+
+
+@dataclass(frozen=True)
+class _Explain:
+    symptom: Symptom
+    row: Row
+
+    def __call__(self, auditor: Auditor, _: Link) -> Cause[Finding]:
+        return auditor.explain(self.symptom, self.row)
+
 
 class Audit:
-    def __init__(self, data: DataFile, brief: Brief, jobs: int | None = None) -> None:
-        self.data, self.brief = data, brief
-        self.checks = row_checks(brief.properties, brief.max_length)
-        self.jobs = min(jobs or default_jobs(), 1 + data.size // (_BATCH_BYTES // 4))
+    """Of files, in worker processes."""
+
+    def __init__(
+        self, data: Source, brief: Brief, jobs: int | None = None, shard: tuple[int, int] | None = None
+    ) -> None:
+        self.data, self.brief, self.shard = data, brief, shard
+        self.jobs = jobs_for(data, jobs)
         self.tally = Tally()
         self.partial = False
         self._lost = 0
 
     def finish(self, on_progress: Callable[[int], None] = lambda _: None) -> Report:
-        """`on_progress` gets the number of rows done."""
+        """`on_progress` gets the number of rows done. An interrupt ends the run with what it has found by then."""
+        grouping = Grouping(self.tally)
         with Pool(self.jobs) as pool:
-            record, inapplicable = load_everywhere(pool, self.brief, self.jobs)
-            self._examine(pool, on_progress)
-            if not self.tally.checked[ROWS]:
-                raise UsageError(f"{self.data.path} has no rows")
-            grouping = Grouping(self.tally, lambda symptoms: self._explain(pool, symptoms))
-        return Report(
-            FORMAT,
-            0,
-            library_versions(),
-            [self._result(name, grouping, inapplicable) for name in self._cells()],
-            [replace(record, spec=self.brief.spec, coverage=None)],
-            list(self.brief.uses),
-            rows=self.tally.checked[ROWS],
-            partial=self.partial or self.data.cut_short,
+            model = load_everywhere(pool, self.brief, self.jobs)
+            try:
+                self._examine(pool, on_progress)
+                grouping.explain(lambda symptoms: self._explain(pool, symptoms))
+            except KeyboardInterrupt:
+                self.partial = True
+        if not (self.data.rows_read or self.partial):
+            raise UsageError(f"{self.data.name} has no rows")
+        return replace(
+            report_of(
+                self.brief, model, grouping, self.data.first_rows, self.partial or self.data.cut_short, self.shard
+            ),
+            data_file=self.data.name,
+            plan=self._plan() if self.shard else None,
         )
 
+    def _plan(self) -> str:
+        brief = self.brief
+        facts = [(it.path.name, it.size) for it in self.data.files], brief.cells(), brief.max_length, brief.spec.mask
+        return hashlib.sha256(repr((facts, brief.spec.kwargs, brief.spec.severity)).encode()).hexdigest()[:16]
+
     def _examine(self, pool: Pool, on_progress: Callable[[int], None]) -> None:
-        failed = self._round(pool, _batches(self.data.rows()), False, on_progress)
+        rows = self.data.rows()
+        if shard := self.shard:
+            rows = (row for row in rows if (row.number - shard[0]) % shard[1] == 0)
+        failed = self._round(pool, batches(rows), False, on_progress)
         while failed and not self.partial:
             failed = self._round(pool, failed, True, on_progress)
 
@@ -65,65 +141,128 @@ class Audit:
         running: dict[int, list[Row]] = {}
         failed: list[list[Row]] = []
 
-        def tasks() -> Iterator[Examine]:
+        def tasks() -> Iterator[WithAuditor]:
             for number, rows in enumerate(batches):
                 if (self._lost if one_by_one else len(failed)) >= _MAX_LOST_ROWS:
                     self.partial = True
                     return
                 running[number] = rows
-                yield Examine(self.brief, rows, one_by_one)
+                yield WithAuditor(self.brief, _Examine(list(map(tuple, rows)), one_by_one))
 
         for number, kind, payload in pool.run(tasks(), retire=False):
             if kind != "failed":
                 self.tally.merge(payload)
-                on_progress(self.tally.checked[ROWS])
+                on_progress(self.tally.size)
             if kind == "news":
                 running[number] = running[number][1:]
                 continue
             rows = running.pop(number)
             if kind == "failed" and rows and (one_by_one or len(rows) == 1):
-                self._give_up(rows.pop(0), str(payload))
+                self._give_up(rows.pop(0), payload)
             if kind == "failed" and rows:
                 failed.append(rows)
         return failed
 
-    def _give_up(self, row: Row, reason: str) -> None:
+    def _give_up(self, row: Row, error: TitofuzzError) -> None:
         self._lost += 1
-        self.tally.checked[ROWS] += 1
-        self.tally.add(Symptom(ROWS, UNCHECKED), Row(row.number, b"", reason))
+        self.tally.checked[()] += 1
+        self.tally.add_doubt(
+            Doubt("over-limit" if isinstance(error, LimitError) else "failed", str(error)), [row.number]
+        )
 
-    def _explain(self, pool: Pool, symptoms: Sequence[Symptom]) -> Iterator[tuple[Symptom, Cause | TitofuzzError]]:
-        tasks = (Explain(self.brief, symptom, self.tally.examples[symptom]) for symptom in symptoms)
+    def _explain(self, pool: Pool, symptoms: Sequence[Symptom]) -> Explained:
+        tasks = (WithAuditor(self.brief, _Explain(it, self.tally.examples[it])) for it in symptoms)
         return ((symptoms[number], payload) for number, _, payload in pool.run(tasks, retire=False))
 
-    def _cells(self) -> list[str]:
-        counts = self.tally.counts
-        names = [check.name for check in self.checks] if counts[CONVERSATIONS] else []
-        if counts[EPISODES]:
-            names += self.brief.log_properties()
-        elif counts[CONVERSATIONS] or counts[TEXT_LOGS]:
-            names.append(DRIFT)
-        return [ROWS, *dict.fromkeys(names)]
 
-    def _result(self, name: str, grouping: Grouping, inapplicable: dict[str, str]) -> Result:
-        counts, cases, findings = self.tally.counts, self.tally.checked[name], grouping.findings(name)
-        reason = grouping.doubts.get(name)
-        status: Status = "holds"
-        if reason:
-            status = "unchecked"
-        elif any(at_least(finding.severity, "warning") for finding in findings):
-            status = "broken"
-        elif name == DRIFT and not counts[EPISODES]:
-            status, reason = "unchecked" if counts[TEXT_LOGS] else "not-applicable", NO_IDS
-        elif name == DRIFT and counts[REPLIES]:
-            share = counts[DRIFTED] / counts[REPLIES]
-            reason = f"re-encoding would change {counts[DRIFTED]:,} of {counts[REPLIES]:,} replies ({share:.1%})"
-        elif not cases:
-            status, reason = "not-applicable", inapplicable.get(name, "it applies to none of the rows")
-        return Result(self.brief.spec.name, name, status, cases, reason, findings)
+def audit_here(auditor: Auditor, rows: Iterable[Row]) -> Report:
+    """In this process, with no limit on time or memory."""
+    tally = Tally()
+    for row in rows:
+        auditor.examine(row, tally)
+    if not tally.size:
+        raise UsageError("there are no rows to audit")
+
+    def explain(symptoms: Sequence[Symptom]) -> Explained:
+        for symptom in symptoms:
+            try:
+                yield symptom, auditor.explain(symptom, tally.examples[symptom])
+            except TitofuzzError as error:
+                yield symptom, error
+
+    grouping = Grouping(tally)
+    grouping.explain(explain)
+    return report_of(auditor.brief, loaded(auditor), grouping)
 
 
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+class Grouping:
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
+        self._causes = Causes[Finding]()
+        self._failures: dict[tuple[object, ...], TitofuzzError] = {}
+
+    def explain(self, explain: Callable[[Sequence[Symptom]], Explained]) -> None:
+        """Symptoms are taken in a fixed order, so the outcome does not depend on the number of workers."""
+        examples = self.tally.examples
+        waiting = sorted(examples, key=lambda it: (len(it.traits), examples[it].number, repr(it[:-1])))
+        while waiting:
+            firsts = set({symptom[:-1]: symptom for symptom in reversed(waiting)}.values())
+            admitted = [it for it in waiting if it in firsts and self._causes.admits(it.general)]
+            for symptom, outcome in sorted(explain(admitted), key=lambda pair: repr(pair[0][:-1])):
+                if isinstance(outcome, Cause):
+                    self._causes.add(outcome)
+                else:
+                    self._failures[symptom[:-1]] = outcome
+            waiting = [it for it in waiting if it not in firsts]
+
+    def findings(self) -> dict[str, list[Finding]]:
+        """By cell. The rows of a symptom that could not be confirmed become unchecked."""
+        found = defaultdict[str, list[Finding]](list)
+        for symptom, numbers in self.tally.rows.items():
+            cause, failure = self._causes.explaining(symptom.general), self._failures.get(symptom[:-1])
+            if cause is None and failure and not isinstance(failure, LimitError):
+                self.tally.add_doubt(Doubt("unconfirmed", str(failure)), numbers)
+            else:
+                finding = cause.example if cause else self.tally.drafts[symptom[:-1]]
+                found[symptom.property].append(replace(finding, rows=list(numbers)))
+        return {cell: united(findings) for cell, findings in found.items()}
+
+
+def report_of(
+    brief: Brief,
+    model: Loaded,
+    grouping: Grouping,
+    first_rows: dict[str, int] | None = None,
+    partial: bool = False,
+    shard: tuple[int, int] | None = None,
+) -> Report:
+    (record, inapplicable), findings, tally = model, grouping.findings(), grouping.tally
+    cases = {cell: tally.size if cell == ROWS else tally.cases(cell) for cell in brief.cells()}
+    results = [
+        Result(brief.spec.name, cell, "holds", count, inapplicable.get(cell), findings.get(cell, []))
+        for cell, count in cases.items()
+    ]
+    unchecked = [
+        UncheckedRows(kind, tally.reasons[kind][1], sorted(set(rows))) for kind, rows in tally.unchecked.items()
+    ]
+    definitions = OWN_CELLS | {it.name: it.definition for it in brief.chosen()}
+    report = Report(
+        FORMAT,
+        0,
+        library_versions(),
+        results,
+        [replace(record, spec=brief.spec, coverage=None)],
+        list(brief.uses),
+        shard=shard,
+        rows=tally.size,
+        partial=partial,
+        definitions={cell: definitions[cell] for cell in cases},
+        audit=Audited(unchecked, dict(first_rows or {}), dict(tally.counts), list(brief.properties)),
+    )
+    return concluded(report)
+
+
+def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
     batch: list[Row] = []
     size = 0
     for row in rows:

@@ -2,31 +2,34 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
 from itertools import groupby, pairwise
+from pathlib import Path
 from typing import Any
 
-from titofuzz.audit.auditor import Brief, auditor_for
-from titofuzz.audit.dataset.shapes import conversations_in
-from titofuzz.audit.files.rows import Row
-from titofuzz.audit.logs.episodes import Sample, episodes_in
+from titofuzz.audit.dataset import sense, texts
+from titofuzz.audit.dataset.conversions import Context
+from titofuzz.audit.dataset.examiner import plain_data, standardized
+from titofuzz.audit.dataset.images import expansion_of
+from titofuzz.audit.dataset.shapes import Chat, Text, layout_of
+from titofuzz.audit.logs.examiner import edges_of
+from titofuzz.audit.logs.formats import Sample, episodes_in
+from titofuzz.audit.objects import as_lists, model_of
 from titofuzz.data.case import Case
 from titofuzz.data.sequences import shared_length
-from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
-from titofuzz.format.markers import reads_as_ending
+from titofuzz.format.images import Expansion, ImageError, ProcessorError, images_of
+from titofuzz.format.marks import MARK
 from titofuzz.models.model import Model
 from titofuzz.properties import Trial
 from titofuzz.properties.mask.reference import reference_mask
-from titofuzz.properties.turn import Turn
+from titofuzz.properties.trial import Turn
 from titofuzz.reports.token_view import Passage, Token, TokenSequence, TokenView
 from titofuzz.runtime.errors import RemedyError
-from titofuzz.runtime.live import model_for
 from titofuzz.runtime.masking import assistant_mask
 
-_MASK_SECONDS = 300.0
-"""A mask takes a render of every prefix, which for the longest rows is far more than one render's time."""
+type Mask = list[int | None]
+
 _MAX_TURNS = 30
 _TEMPLATE = (-1, "template")
 
@@ -34,83 +37,142 @@ _TEMPLATE = (-1, "template")
 def show(tokenizer: Any, conversation: Any, tools: Any = None, **kwargs: Any) -> TokenView:
     """Tokens, ids, roles and mask. A notebook displays the result as HTML, and `print` as text.
 
-    `conversation` is a list of messages, or a row of a dataset or of a rollout log. Further keywords are template
-    variables. It runs in this process.
+    `conversation` is a list of messages, a row of a dataset or of a rollout log, or a batch. Further keywords are
+    template variables. It runs in this process.
     """
-    row = {"messages": conversation} if isinstance(conversation, list | tuple) else conversation
+    row = {"messages": list(conversation)} if isinstance(conversation, list | tuple) else as_lists(conversation)
     if isinstance(row, dict):
-        row = (
-            row | ({"tools": tools} if tools is not None else {}) | ({"chat_template_kwargs": kwargs} if kwargs else {})
+        row |= ({"tools": _schemas(tools)} if tools is not None else {}) | (
+            {"chat_template_kwargs": kwargs} if kwargs else {}
         )
-    return view_of(model_for(tokenizer), row)
+    return view_of(model_of(tokenizer), row)
 
 
-@dataclass(frozen=True)
-class Show:
-    brief: Brief
-    row: Row
+def _schemas(tools: Any) -> Any:
+    from transformers.utils import get_json_schema
 
-    def __call__(self, link: Link) -> TokenView:
-        model = auditor_for(self.brief, link).model
-        return view_of(model, self.row.value(), self.brief.from_arrow, lambda: link.begin("the mask", _MASK_SECONDS))
+    return [get_json_schema(it) if callable(it) else it for it in tools] if isinstance(tools, list | tuple) else tools
 
 
 def view_of(
-    model: Model, row: Any, from_arrow: bool = False, on_rendered: Callable[[], None] = lambda: None
+    model: Model,
+    row: Any,
+    structs: Collection[str] = (),
+    folder: Path | None = None,
+    on_rendered: Callable[[], None] = lambda: None,
 ) -> TokenView:
+    """`on_rendered` is called once the template has shown that it ends."""
     if (episodes := episodes_in(row)) is not None:
         if model.stand_in:
             raise UsageError("it holds token ids, which need the model's own tokenizer, not a bare template")
         return TokenView([_logged(model, sample) for episode in episodes for sample in episode])
-    trials = [Trial(model, conversation.case) for conversation in conversations_in(row, from_arrow)]
+    layout = layout_of(row, [name for name, _ in model.dialect.switches])
+    if isinstance(layout.examples[0], Text):
+        return TokenView([_plain_text(model, it) for it in layout.examples])
+    chats = [_loadable(model, chat, structs) for chat in layout.examples]
+    trials = [Trial(model, plain_data(chat.case)) for chat, _ in chats]
     for trial in trials:
         if failure := trial.whole.failure:
             where = f" on line {failure.place.line}" if failure.place else ""
             raise UsageError(f"the template rejects it{where}: {failure.type}: {failure.message}")
     on_rendered()
-    return TokenView([_rendered(trial) for trial in trials])
+    sequences = []
+    for trial, (chat, remarks) in zip(trials, chats, strict=True):
+        images = None
+        try:
+            if pictures := images_of(chat.case, layout.images):
+                images = expansion_of(model, trial.whole, pictures, folder)
+        except (ImageError, ProcessorError) as error:
+            remarks.append(f"the tokens of its images are left out: {error}")
+        sequences.append(_rendered(trial, chat.prompt_length, images, remarks))
+    return TokenView(sequences)
+
+
+def _loadable(model: Model, chat: Chat, structs: Collection[str]) -> tuple[Chat, list[str]]:
+    """As a trainer would pass it on, unless that is no conversation at all."""
+    if sense.is_well_formed(chat.case):
+        return chat, []
+    case, length, applied = standardized(chat, Context(model.dialect, structs))
+    return Chat(case, length), [f"shown as `audit --repair` writes it: {', '.join(it.done for it in applied)}"]
 
 
 def _token(model: Model, id: int, mask: int | None) -> Token:
     return Token(id, model.token_text(id), id in model.added_tokens and bool(model.token_text(id).strip()), mask)
 
 
+def _by_mask(model: Model, ids: list[int], mask: list[int], names: tuple[str, str]) -> list[Passage]:
+    runs = groupby(zip(ids, mask, strict=True), key=lambda pair: pair[1])
+    return [Passage(names[bit], [_token(model, *it) for it in run]) for bit, run in runs]
+
+
 def _logged(model: Model, sample: Sample) -> TokenSequence:
-    runs = groupby(zip(sample.ids, sample.mask, strict=True), key=lambda pair: pair[1])
-    passages = [Passage("model" if bit else "context", [_token(model, *it) for it in run]) for bit, run in runs]
-    return TokenSequence(passages, "the mask is the log's own")
+    return TokenSequence(_by_mask(model, sample.ids, sample.mask, ("context", "model")), "the mask is the log's own")
 
 
-def _rendered(trial: Trial) -> TokenSequence:
-    model, remark = trial.model, "stand-in vocabulary" * trial.model.stand_in
+def _plain_text(model: Model, example: Text) -> TokenSequence:
+    prompt, ids, _ = texts.encoded(model, example)
+    start = shared_length(prompt, ids)
+    mask = [0] * start + [1] * (len(ids) - start)
+    names = "prompt", "completion" if prompt else "text"
+    return TokenSequence(_by_mask(model, ids, mask, names), "plain text gets no template")
+
+
+def _rendered(trial: Trial, prompt_length: int | None, images: Expansion | None, remarks: list[str]) -> TokenSequence:
+    model = trial.model
+    if prompt_length and prompt_length < len(trial.case.messages):
+        ids, mask = trial.whole.ids, _completion_mask(trial, prompt_length)
+        remarks.append("the loss is on all that follows the prompt")
+    else:
+        ids, mask = _reply_mask(trial, remarks)
+        mask = [0] * len(ids) if prompt_length else mask
+    passages = []
+    for role, start, end in _messages(trial, ids, mask):
+        bits = [bit if role == "assistant" else bit or 0 for bit in mask[start:end]]
+        tokens = list(zip(ids[start:end], bits, strict=True))
+        if images and len(ids) == len(trial.whole.ids):
+            places = range(images.place_of(start), images.place_of(end))
+            tokens = [(images.ids[at], bits[images.origins[at] - start]) for at in places]
+        passages.append(Passage(role, [_token(model, *it) for it in tokens]))
+    return TokenSequence(passages, "; ".join([*remarks, *["stand-in vocabulary"] * model.stand_in]))
+
+
+def _completion_mask(trial: Trial, prompt_length: int) -> Mask:
+    """As TRL has it, less the replies of weight 0."""
+    ids, messages = trial.whole.ids, trial.case.messages
+    start = shared_length(trial.render(prompt_length, True).ids, ids)
+    mask: Mask = [*[0] * start, *[1] * (len(ids) - start)]
+    for at in (at for at in range(prompt_length, len(messages)) if messages[at].get("weight") == 0):
+        first, end = (shared_length(it.ids, ids) for it in (trial.render(at, True), trial.render(at + 1)))
+        mask[first:end] = [0] * (end - first)
+    return mask
+
+
+def _reply_mask(trial: Trial, remarks: list[str]) -> tuple[list[int], Mask]:
     ids, mask = trial.whole.ids, list[int | None]()
     try:
         answered = _without_prompt(trial)
-        given = assistant_mask(model, answered.messages, answered.tools, **answered.kwargs)
+        given = assistant_mask(trial.model, answered.messages, answered.tools, **answered.kwargs)
         if trial.awaits_reply and ids[: len(given[0])] != given[0] and any(given[1]):
             raise RemedyError("the template rewrites earlier turns once they are answered")
         ids, mask = ids if trial.awaits_reply else given[0], [*given[1]] if any(given[1]) else []
         mask += [0] * (len(ids) - len(mask))
     except RemedyError as error:
-        remark = f"? marks tokens with no verdict: {error}"
+        remarks.append(f"? marks tokens with no verdict: {error}")
         mask = _partial_mask(trial)
-    mask += [None] * (len(ids) - len(mask))
-    passages = []
-    for role, start, end in _messages(trial, ids, mask):
-        bits = [bit if role == "assistant" else bit or 0 for bit in mask[start:end]]
-        passages.append(Passage(role, [_token(model, *it) for it in zip(ids[start:end], bits, strict=True)]))
-    return TokenSequence(passages, remark)
+    return ids, mask + [None] * (len(ids) - len(mask))
 
 
-def _partial_mask(trial: Trial) -> list[int | None]:
+def _partial_mask(trial: Trial) -> Mask:
     """From the latest turns only, since each keeps two renders of the whole conversation in memory."""
     replies = [at for at, message in enumerate(trial.case.messages) if at and message["role"] == "assistant"]
-    untyped: Any = trial
-    turns = [Turn(untyped, at, at + 1) for at in replies[-_MAX_TURNS:]]
+    turns = [Turn(trial, at, at + 1) for at in replies[-_MAX_TURNS:]]
     turns = [turn for turn in turns if turn.prompt.ok and turn.closed.ok and not turn.spells_a_stop()]
     if not turns:
         return []
-    return reference_mask(turns)[: shared_length(turns[-1].closed.ids, trial.whole.ids)]
+    mask = reference_mask(turns)[: shared_length(turns[-1].closed.ids, trial.whole.ids)]
+    for turn in (it for it in turns if it.message.get("weight") == 0 and it.start is not None):
+        mask[turn.start : len(turn.closed.ids)] = [it and 0 for it in mask[turn.start : len(turn.closed.ids)]]
+    return mask
 
 
 def _without_prompt(trial: Trial) -> Case:
@@ -122,13 +184,7 @@ def _without_prompt(trial: Trial) -> Case:
 def _messages(trial: Trial, ids: list[int], mask: list[int | None]) -> Iterator[tuple[str, int, int]]:
     """A message runs from the end of the turn before it through the end of its own."""
     model = trial.model
-    in_separators = (it for it in model.dialect.markers if any(it in between for between in model.dialect.separators))
-    endings = (
-        model.control_ids.get(it)
-        for it in in_separators
-        if reads_as_ending(it) and it not in model.dialect.think_markup
-    )
-    turn_ends = {*model.stop_ids, *model.terminator_ids, *endings}
+    turn_ends = edges_of(model).turn_ends
     owners = [_TEMPLATE] * len(ids)
     for (start, owner), (end, following) in pairwise([(0, _TEMPLATE), *_anchors(trial), (len(ids), _TEMPLATE)]):
         cuts = [at + 1 for at in range(start, end) if ids[at] in turn_ends] if owner != following else [end]
@@ -150,17 +206,17 @@ def _after_whitespace(model: Model, ids: list[int], at: int, end: int) -> int:
 
 def _anchors(trial: Trial) -> Iterator[tuple[int, tuple[int, str]]]:
     """The tokens at both ends of each text, with the message that it belongs to."""
-    text, tagged = trial.whole.text, trial.tagged
-    slots = {tag: slot for slot, tag in tagged.tags}
+    text, marked = trial.whole.text, trial.marked
+    slots = {word: slot for slot, word in marked.marks}
     offsets = trial.model.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).offsets
     starts = [start for start, _ in offsets]
-    pieces, at = re.split(r"(zq\d+qz)", tagged.rendered.text), 0
-    for piece, tag in zip(pieces[::2], pieces[1::2], strict=False):
+    pieces, at = re.split(f"({MARK.pattern})", marked.rendered.text), 0
+    for piece, word in zip(pieces[::2], pieces[1::2], strict=False):
         if (found := text.find(piece.strip(), at)) < 0:
             continue
         at = found + len(piece.strip())
         # A name may be written again, in the header of its result.
-        if slot := slots.pop(tag, None):
+        if slot := slots.pop(word, None):
             own, owner = slot.value.strip(), (slot.path[1] if slot.role != "tools" else -1, slot.role)
             edges = (at - len(own), at) if piece.strip().endswith(own) else (at,)
             yield from ((bisect_left(starts, edge), owner) for edge in edges)

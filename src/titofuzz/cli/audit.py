@@ -2,48 +2,73 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 
-from titofuzz.audit.files.reading import DataFile
-from titofuzz.audit.files.splitting import copy_rows
+from titofuzz.audit.files.source import Source
+from titofuzz.audit.repairing import repair
 from titofuzz.audit.run import Audit
 from titofuzz.cli.one_model import brief_of
 from titofuzz.cli.options.common import FORMATS
 from titofuzz.cli.progress import progress_bar
 from titofuzz.cli.verdict import open_terminal
 from titofuzz.data.report import Exit, Report
-from titofuzz.reports.audit import affected_rows, print_audit
+from titofuzz.errors import UsageError
+from titofuzz.reports.audit import affected_rows, print_audit, unchecked_rows
 from titofuzz.reports.outputs import write_outputs
 from titofuzz.reports.terminal import make_console
 from titofuzz.reports.text import plural
 
+_COPIES = ("clean", "affected", "unchecked")
+
 
 def run(arguments: Namespace) -> Exit:
-    data = DataFile(arguments.data)
-    brief = brief_of(arguments, data, [getattr(arguments, name) for name in ("clean", "affected", *FORMATS)])
-    audit, terminal = Audit(data, brief, arguments.jobs), open_terminal(arguments, [data.path])
+    data, options = Source(*arguments.data), vars(arguments)
+    brief = brief_of(arguments, data, [options[name] for name in ("repair", *_COPIES, *FORMATS)])
+    if arguments.repair and arguments.shard:
+        raise UsageError("--repair writes one whole file; repair first, then audit that file in shards")
+    for target in filter(None, (options[name] for name in ("repair", *_COPIES))):
+        data.format_for(target)
+    terminal, repairs, written = open_terminal(arguments, data.paths), {}, []
+    if arguments.repair:
+        repairs = repair(data, arguments.repair, brief, arguments.jobs)
+        changed = len({row for rows in repairs.values() for row in rows})
+        written.append(f"wrote {plural(data.rows_read, 'row')} to {arguments.repair}, {changed:,} of them changed")
+        terminal.line(f"This is the audit of {arguments.repair}, whose rows have the numbers that they had.\n", "dim")
+        data = Source(arguments.repair)
     with progress_bar(make_console(stderr=True), "rows") as bar:
-        task = bar.add_task("", total=None)
-        report = audit.finish(lambda done: bar.update(task, completed=done, total=data.expected_rows()))
+        task, shards = bar.add_task("", total=None), arguments.shard[1] if arguments.shard else 1
+        report = Audit(data, brief, arguments.jobs, arguments.shard).finish(
+            lambda done: bar.update(task, completed=done * shards, total=data.expected_rows())
+        )
+    report = replace(report, audit=report.audit and replace(report.audit, repairs=repairs))
     try:
-        write_outputs(report, vars(arguments))
-        copied = list(_split(data, report, arguments))
+        write_outputs(report, options)
+        written += _split(data, report, arguments)
     finally:
         print_audit(terminal, report)
-    for line in copied:
+    for line in written:
         terminal.line(line)
     return report.exit_status(arguments.fail_on)
 
 
-def _split(data: DataFile, report: Report, arguments: Namespace) -> Iterator[str]:
-    if not (arguments.clean or arguments.affected):
+def _split(data: Source, report: Report, arguments: Namespace) -> Iterator[str]:
+    """No row is left out of all the files without having been found faulty."""
+    if not any(getattr(arguments, name) for name in _COPIES):
         return
-    if report.partial or report.unchecked():
-        yield "No rows were copied: the audit could not tell for every row whether it is clean."
+    if report.partial:
+        yield "No rows were copied, since the audit did not reach them all."
         return
-    affected = affected_rows(report, arguments.fail_on)
-    if arguments.clean:
-        copy_rows(data, arguments.clean, lambda number: number not in affected)
-        yield (f"wrote {plural((report.rows or 0) - len(affected), 'clean row')} to {arguments.clean}")
-    if arguments.affected:
-        copy_rows(data, arguments.affected, affected.__contains__)
-        yield (f"wrote {plural(len(affected), 'affected row')} to {arguments.affected}")
+    affected, unchecked = affected_rows(report, arguments.fail_on), unchecked_rows(report, arguments.fail_on)
+    part, parts = report.shard or (1, 1)
+    if arguments.clean and report.unchecked() and not (report.audit and report.audit.unchecked):
+        yield f"{arguments.clean} was not written: the chosen properties checked none of the rows."
+    elif arguments.clean and unchecked and not arguments.unchecked:
+        rows = plural(len(unchecked), "unchecked row")
+        yield f"{arguments.clean} was not written, since it would drop {rows}. Add --unchecked FILE to set them aside."
+    elif arguments.clean:
+        data.copy(arguments.clean, lambda it: (it - part) % parts == 0 and it not in affected and it not in unchecked)
+        yield f"wrote {plural((report.rows or 0) - len(affected) - len(unchecked), 'clean row')} to {arguments.clean}"
+    for name, numbers in (("affected", affected), ("unchecked", unchecked)):
+        if target := getattr(arguments, name):
+            data.copy(target, numbers.__contains__)
+            yield f"wrote {plural(len(numbers), name + ' row')} to {target}"

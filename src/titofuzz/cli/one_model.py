@@ -1,45 +1,44 @@
-"""What the commands that take one model and one data file share."""
+"""What the commands that take one model and one dataset share."""
 
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from titofuzz.audit.auditor import Brief
-from titofuzz.audit.dataset.checks import TRUNCATION, row_checks
-from titofuzz.audit.files.reading import DataFile
+from titofuzz.audit.auditor import Auditor, Brief
 from titofuzz.audit.files.rows import Row
-from titofuzz.audit.symptoms import ROWS
-from titofuzz.audit.tasks import load_everywhere
+from titofuzz.audit.files.source import Source
+from titofuzz.audit.run import WithAuditor, load_everywhere
 from titofuzz.cli.naming import files_of, one_model
 from titofuzz.data.spec import Settings
-from titofuzz.engine.pool import Pool, Task
+from titofuzz.engine.pool import Pool
+from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
 from titofuzz.reports.files import check_writable
 
 
-def brief_of(arguments: Namespace, data: DataFile, outputs: list[Path | None]) -> Brief:
+def brief_of(arguments: Namespace, data: Source, outputs: list[Path | None]) -> Brief:
     spec, options = one_model(arguments.model, arguments.template), vars(arguments)
-    check_writable(outputs, [data.path, *files_of(spec)])
-    properties = options.get("property", ())
+    check_writable(outputs, [*data.paths, *files_of(spec)])
+    spec = replace(spec, mask=options.get("mask") or spec.mask)
     uses = tuple(spec.uses or options.get("uses", Settings.uses))
-    brief = Brief(spec, properties, uses, options.get("max_length"), from_arrow=data.format == "parquet")
-    named = {name.lower() for name in properties}
-    if TRUNCATION in named and not brief.max_length:
-        raise UsageError(f"{TRUNCATION} needs `titofuzz audit --max-length N`")
-    if not (ROWS in named or row_checks(properties, brief.max_length) or brief.log_properties()):
-        raise UsageError(f"{', '.join(properties)} says nothing about a row; `titofuzz check` tests it on the model")
+    brief = Brief(spec, options.get("property", ()), uses, options.get("max_length"), data.paths[0].parent)
+    brief.cells()  # A wrong name is refused before the model loads.
     return brief
 
 
-def on_one_row(arguments: Namespace, outputs: list[Path | None], task: Callable[[Brief, Row], Task]) -> tuple[str, Any]:
-    """The model's name, and what the task gives in a worker for the row that `--row` names."""
-    data = DataFile(arguments.data)
+def on_one_row(
+    arguments: Namespace, outputs: list[Path | None], job: Callable[[Row, Auditor, Link], Any]
+) -> tuple[str, Any]:
+    """The model's name, and what the job gives in a worker for the row that `--row` names."""
+    data = Source(*arguments.data)
     brief = brief_of(arguments, data, outputs)
     with Pool(1) as pool:
         row = data.row(arguments.row)
         load_everywhere(pool, brief, 1)
-        *_, last = pool.run([task(brief, row)], retire=False)
+        *_, last = pool.run([WithAuditor(brief, partial(job, row))], retire=False)
     if last.kind == "failed":
-        raise UsageError(f"row {row.number} of {data.path}: {last.payload}")
+        raise UsageError(f"row {row.number} of {data.name}: {last.payload}")
     return brief.spec.name, last.payload

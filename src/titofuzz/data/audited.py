@@ -19,9 +19,11 @@ class Audited:
     first_rows: dict[str, int] = field(default_factory=dict)
     """The number of each file's first row."""
     counts: dict[str, int] = field(default_factory=dict)
-    """Rows of each sort, and the replies of a log."""
+    """The replies of a log, and how many of them drift."""
     chosen: list[str] = field(default_factory=list)
     """The properties that were asked for by name."""
+    repairs: dict[str, list[int]] = field(default_factory=dict)
+    """Each change that `--repair` made, and in which rows."""
 
     @property
     def unchecked_rows(self) -> set[int]:

@@ -13,7 +13,7 @@ from titofuzz.data.sequences import shared_length
 from titofuzz.errors import TitofuzzError, first_line
 
 IMAGE_PARTS = ("image", "image_url")
-_PAYLOADS = ("image", "image_url", "url", "path", "base64", "source")
+PAYLOADS = ("image", "image_url", "url", "path", "base64", "source")
 
 
 class ImageError(TitofuzzError):
@@ -33,7 +33,7 @@ def image_parts(case: Case) -> Iterator[tuple[Path, Any]]:
     for at, message in enumerate(case.messages):
         for number, part in enumerate(content if isinstance(content := message.get("content"), list) else ()):
             if isinstance(part, dict) and part.get("type") in IMAGE_PARTS:
-                held = next((part[key] for key in _PAYLOADS if part.get(key) is not None), None)
+                held = next((part[key] for key in PAYLOADS if part.get(key) is not None), None)
                 yield ("messages", at, "content", number), held
 
 
@@ -41,7 +41,7 @@ def without_images(case: Case) -> Case:
     """The parts keep their keys, which a template may test for, and lose the pixels, which are no JSON."""
     for path, _ in list(image_parts(case)):
         part = case.get(path)
-        case = case.put(path, {key: "" if key in _PAYLOADS else value for key, value in part.items()})
+        case = case.put(path, {key: "" if key in PAYLOADS else value for key, value in part.items()})
     return case
 
 
@@ -55,18 +55,18 @@ def images_of(case: Case, listed: Sequence[Any]) -> list[Any]:
 def open_image(image: Any, folder: FilePath | None = None) -> Any:
     """From pixels, bytes, base64 or a path, alone or as datasets and APIs wrap them. Nothing is downloaded."""
     try:
-        from PIL import Image
+        from PIL import Image, UnidentifiedImageError
     except ImportError:
         raise ImageError("images need Pillow: pip install 'titofuzz[images]'") from None
     while isinstance(image, dict):
-        image = next((image[key] for key in ("bytes", "data", *_PAYLOADS) if image.get(key) is not None), None)
+        image = next((image[key] for key in ("bytes", "data", *PAYLOADS) if image.get(key) is not None), None)
     if isinstance(image, Image.Image) or hasattr(image, "shape"):
         return image
     try:
         return Image.open(_readable(image, folder)).convert("RGB")
     except (OSError, ValueError, TypeError, Image.DecompressionBombError) as error:
         name = f"the image {image[:80]!r}" if isinstance(image, str) else "an image"
-        reason = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
+        reason = "it is no image" if isinstance(error, UnidentifiedImageError) else first_line(error)
         raise ImageError(f"{name} cannot be opened: {reason}") from None
 
 

@@ -1,47 +1,66 @@
 """What a length limit cuts off."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from titofuzz.properties import HELD, Fault, Trial, Violation
-from titofuzz.properties.turn import Turn
-from titofuzz.properties.violation import Outcomes, side
+from titofuzz.audit.symptoms import DataFault, Sighting
+from titofuzz.data.rendering import Rendered
+from titofuzz.format.images import Expansion
+from titofuzz.models.model import Model
+from titofuzz.properties.violation import Side
 
-_REMEDY = "Raise the limit, or leave these rows out."
-NO_REPLY = Fault("no-reply-left", "the length limit leaves no reply to train on", _REMEDY, "config", once=True)
-REPLY_CUT = Fault("reply-cut", "the length limit cuts off a reply and its stop token", _REMEDY, "config", once=True)
-STOP_CUT = Fault("stop-cut", "the length limit cuts off just the last stop token", _REMEDY, "config", once=True)
-PROMPT_CUT = Fault("prompt-cut", "the length limit cuts off the end of the prompt", _REMEDY, "config", once=True)
-FAULTS = (NO_REPLY, REPLY_CUT, STOP_CUT, PROMPT_CUT)
+CELL = "truncation"
 
 
-def fits(trial: Trial, limit: int) -> Outcomes:
-    """Every reply ends, stop token included, within the first `limit` ids."""
-    whole = trial.whole
-    if not whole.ok:
+def _fault(kind: str, what: str) -> DataFault:
+    return DataFault(kind, f"the length limit {what}", "Raise the limit, or leave these rows out.", "config", cell=CELL)
+
+
+NO_REPLY = _fault("no-reply-left", "leaves no reply to train on")
+REPLY_CUT = _fault("reply-cut", "cuts off a reply and its stop token")
+STOP_CUT = _fault("stop-cut", "cuts off just the last stop token")
+PROMPT_CUT = _fault("prompt-cut", "cuts off the end of the prompt")
+IMAGE_CUT = _fault("image-cut", "cuts into the tokens of an image, which then do not match its pixels")
+
+
+def is_surely_short(text: str, limit: int) -> bool:
+    """Spares the tokenizer. Each token of ASCII text has at least one character."""
+    return text.isascii() and len(text) < limit
+
+
+def check_chat(
+    model: Model, whole: Rendered, trained: Sequence[int], limit: int, images: Expansion | None
+) -> Iterator[Sighting]:
+    """Every trained reply ends, stop token included, within the first `limit` ids."""
+    if not whole.ok or (images is None and is_surely_short(whole.text, limit)):
         return
-    is_surely_short = whole.text.isascii() and len(whole.text) < limit
-    fault, needed = _loss(trial, limit) if not is_surely_short and len(whole.ids) > limit else (None, 0)
-    if fault is None:
-        yield HELD
+    ids, case = whole.ids if images is None else images.ids, whole.case
+    if len(ids) <= limit:
         return
-    spare = len(whole.ids) - needed
-    script = f'assert len(ids(messages{trial.how})) - {spare} <= {limit}, "the row does not fit"'
-    details = [f"This row, the shortest of them, needs {needed:,} tokens, and the limit is {limit:,}."]
-    yield Violation(fault, script=script, sides=[side("ids", whole)], mark=limit, details=details.copy)
+    start = stop = None
+    end = len(whole.ids)
+    if trained := [at for at in trained if at]:
+        render = model.renderer.render_afresh
+        last = model.framing(case.kwargs).span(
+            render(case.upto(trained[-1]), True), render(case.upto(trained[-1] + 1), False)
+        )
+        start, closed = len(render(case.upto(trained[0]), True).ids), last.closed.ids
+        # A stop token typed in the reply is not its end.
+        stop = last.stop if last.stop is not None and all(map(model.is_filler, closed[last.stop :])) else None
+        end = len(closed) if stop is None else stop + 1
+    if images:
+        start, stop, end = start and images.place_of(start), stop and images.place_of(stop), images.place_of(end)
+        if cut := [span for span in images.spans if span[1] > limit]:
+            detail = f"an image takes tokens {cut[0][0]:,} to {cut[0][1]:,}, and the limit is {limit:,}"
+            yield Sighting(IMAGE_CUT, detail, sides=[Side("ids", ids)], mark=limit, case=case)
+    yield from (it._replace(case=case) for it in check_ids(ids, start, stop, end, limit))
 
 
-def _loss(trial: Trial, limit: int) -> tuple[Fault | None, int]:
-    replies = [at for at, message in enumerate(trial.case.messages) if at and message["role"] == "assistant"]
-    if not replies:
-        return PROMPT_CUT, len(trial.whole.ids)
-    untyped: Any = trial
-    first, last = (Turn(untyped, at, at + 1) for at in (replies[0], replies[-1]))
-    ids = last.closed.ids
-    # A stop token typed in the reply is not its end.
-    stop = last.stop if last.stop is not None and all(map(trial.model.is_filler, ids[last.stop :])) else None
-    needed = len(ids) if stop is None else stop + 1
-    if needed <= limit:
-        return None, needed
-    if len(first.prompt.ids) >= limit:
-        return NO_REPLY, needed
-    return STOP_CUT if stop == limit else REPLY_CUT, needed
+def check_ids(ids: list[int], start: int | None, stop: int | None, end: int, limit: int) -> Iterator[Sighting]:
+    """The loss starts at `start`, which a prompt lacks, and ends before `end`. `stop` is its last stop token."""
+    if end > limit:
+        fault = (
+            PROMPT_CUT if start is None else NO_REPLY if start >= limit else STOP_CUT if stop == limit else REPLY_CUT
+        )
+        yield Sighting(
+            fault, f"it needs {end:,} tokens, and the limit is {limit:,}", sides=[Side("ids", ids)], mark=limit
+        )

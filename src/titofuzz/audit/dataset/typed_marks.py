@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from titofuzz.audit.dataset.unread import other_texts
 from titofuzz.data.slots import Slot
 from titofuzz.models.model import Model
 from titofuzz.properties import HELD, Fault, Trial, Violation
@@ -10,8 +11,8 @@ from titofuzz.properties.violation import Outcomes, side
 
 _ENCODE = "Take it out of the data, or build ids with titofuzz.encode, which keeps typed control tokens as text."
 BOUNDARY = Fault("typed-boundary", "{subject} holds a control token that starts or ends a turn", _ENCODE, "tokenizer")
-SPECIAL = Fault("typed-special-token", "{subject} holds a special token", _ENCODE, "tokenizer")
-MARKUP = Fault("typed-markup", "{subject} holds markup that is a single token", layer="tokenizer")
+SPECIAL = Fault("typed-special-token", "{subject} holds a special token", _ENCODE, "tokenizer", severity="warning")
+MARKUP = Fault("typed-markup", "{subject} holds markup that is a single token", layer="tokenizer", severity="note")
 SEPARATOR = Fault(
     "typed-separator",
     "{subject} holds the text that the template puts between messages, so it reads as several",
@@ -27,7 +28,7 @@ def typed_marks(trial: Trial) -> Outcomes:
         return
     yield HELD
     seen = set()
-    for slots in _texts(trial) if "marker-text" in trial.traits or _has_parts(trial) else ():
+    for slots in _texts(trial):
         slot, text = slots[0], "".join(it.value for it in slots)
         for mark, fault in _marks_in(text, model):
             if (fault, slot.role, slot.field) in seen:
@@ -59,15 +60,12 @@ def _violation(trial: Trial, fault: Fault, slot: Slot, script: str, mark: str, w
     )
 
 
-def _has_parts(trial: Trial) -> bool:
-    return "content-form" in trial.traits or "odd-name" in trial.traits
-
-
 def _texts(trial: Trial) -> Iterator[list[Slot]]:
     """The parts of one content go together, since a token can be spelled across two."""
     strings = (slot for slot in trial.slots if isinstance(slot.value, str))
     for _, slots in groupby(strings, lambda it: it.path[:3] if it.field == "content" else (it.path, it.field)):
         yield list(slots)
+    yield from ([slot] for slot in other_texts(trial.case, trial.slots, ()))
 
 
 def _marks_in(text: str, model: Model) -> Iterator[tuple[str, Fault]]:
@@ -76,10 +74,11 @@ def _marks_in(text: str, model: Model) -> Iterator[tuple[str, Fault]]:
         id = model.control_ids.get(mark)
         if id is None or mark in model.dialect.think_markup:
             continue
+        is_special = model.added_tokens[id].special
         if id in (*model.stop_ids, *model.terminator_ids) or any(mark in it for it in separators):
             yield mark, BOUNDARY
         else:
-            yield mark, SPECIAL if model.added_tokens[id].special else MARKUP
+            yield mark, SPECIAL if is_special else MARKUP
     for separator in separators:
         mark = separator.strip(" ")
         if mark in text and any(map(str.isalpha, mark)) and not model.spells_control_token(mark):

@@ -2,6 +2,7 @@
 
 import argparse
 
+from titofuzz.cli.options.checking import _shard
 from titofuzz.cli.options.common import (
     MODEL,
     AddCommand,
@@ -26,7 +27,11 @@ def add_commands(command: AddCommand) -> None:
 def _inputs(parser: argparse.ArgumentParser, name: str) -> None:
     parser.add_argument("model", type=named, metavar="MODEL", help=f"{MODEL}; or a name in ./zoo.toml")
     parser.add_argument(
-        "data", type=file_path, metavar=name, help="conversations or rollouts as JSONL, JSON or Parquet"
+        "data",
+        type=file_path,
+        nargs="+",
+        metavar=name,
+        help="conversations or rollouts: JSONL, JSON, Parquet or Arrow files, or folders of them",
     )
     template_option(parser)
 
@@ -39,7 +44,15 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--clean", type=file_path, metavar="FILE", help="write the rows with no finding at --fail-on or up"
     )
-    parser.add_argument("--affected", type=file_path, metavar="FILE", help="write the other rows")
+    parser.add_argument("--affected", type=file_path, metavar="FILE", help="write the rows that have one")
+    parser.add_argument("--unchecked", type=file_path, metavar="FILE", help="write the rows that could not be checked")
+    parser.add_argument(
+        "--repair", type=file_path, metavar="FILE", help="write the rows as the template reads them, and audit those"
+    )
+    parser.add_argument(
+        "--mask", type=named, metavar="FUNCTION", help="also test this mask on the rows: trl, or MODULE:FUNCTION"
+    )
+    parser.add_argument("--shard", type=_shard, metavar="I/N", help="audit only part I of N; `merge` joins the reports")
     jobs_option(parser)
     verdict_options(parser)
     output_options(parser)

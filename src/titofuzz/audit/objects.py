@@ -1,0 +1,55 @@
+"""From the objects that a training script holds to a model and plain data."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from titofuzz.data.spec import ModelSpec
+from titofuzz.errors import UsageError
+from titofuzz.format.images import is_processor
+from titofuzz.models.loading import declared_stops_in, load_model
+from titofuzz.models.model import Model, Origin
+from titofuzz.models.processor import attach_processor
+
+_NOT_TOKENS = ("pixel_values", "input_features")
+"""The starts of the names of a batch's large tensors, which say nothing about its ids."""
+
+
+def model_of(given: Any) -> Model:
+    if isinstance(given, Model):
+        return given
+    if isinstance(given, str | Path | ModelSpec):
+        return load_model(given)
+    tokenizer = given.tokenizer if is_processor(given) else given
+    if not getattr(tokenizer, "is_fast", False):
+        raise UsageError(f"expected a fast transformers tokenizer or a processor, not {type(given).__name__}")
+    if given.chat_template != tokenizer.chat_template and given.chat_template:
+        tokenizer = copy.copy(tokenizer)
+        tokenizer.chat_template = given.chat_template
+    folder = _folder_of(tokenizer.name_or_path)
+    model = Model(tokenizer, None, Origin(folder, declared_stops=declared_stops_in(folder) if folder else ()))
+    if is_processor(given):
+        attach_processor(model, given)
+    return model
+
+
+def _folder_of(name: str) -> Path | None:
+    """A tokenizer does not carry its model's stop ids, but they may lie beside it. Nothing is downloaded."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if name and Path(name).is_dir():
+        return Path(name)
+    try:
+        cached = try_to_load_from_cache(name, "tokenizer_config.json")
+    except ValueError:  # The name is no hub id.
+        return None
+    return Path(cached).parent if isinstance(cached, str) else None
+
+
+def as_lists(value: Any) -> Any:
+    """Tensors and arrays as lists."""
+    if hasattr(value, "items") and hasattr(value, "keys"):
+        return {key: as_lists(item) for key, item in value.items() if not str(key).startswith(_NOT_TOKENS)}
+    if isinstance(value, list | tuple):
+        return list(value) if value and type(value[0]) is int else list(map(as_lists, value))
+    return as_lists(value.tolist()) if hasattr(value, "tolist") else value
