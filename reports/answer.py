@@ -101,7 +101,8 @@ class Choice:
 
     rows: list[Row]
     notes: list[str]
-    not_checked: list[str]
+    remarks: list[str]
+    """What was not checked, and a key to the notes."""
 
 
 def choice_of(records: Sequence[ModelRecord], most_reasons: int = 2) -> Choice:
@@ -123,7 +124,9 @@ def choice_of(records: Sequence[ModelRecord], most_reasons: int = 2) -> Choice:
         for gap in not_checked(record, most_reasons):
             gaps.setdefault(gap, []).append(name)
     checked = sum(bool(record.sheet and not record.sheet.other_task) for record in records)
-    return Choice(rows, list(numbers), [gap + _whose(names) * (len(names) < checked) for gap, names in gaps.items()])
+    remarks = [f"Not checked: {gap}" + _whose(names) * (len(names) < checked) for gap, names in gaps.items()]
+    has_more = any(cell.notes.endswith("+") for row in rows for cell in row.cells)
+    return Choice(rows, list(numbers), ["+ marks a verdict with further reasons"] * has_more + remarks)
 
 
 def _whose(names: list[str]) -> str:

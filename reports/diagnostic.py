@@ -56,7 +56,7 @@ def diagnostic(
         *_section("detail", (Text(printable(detail)) for detail in finding.details)),
         *_section("blame", _blame(finding.blame)),
         *_section("fix", prose(finding.remedy)),
-        *_section("avoid", prose(finding.workaround or "")),
+        *_section("meantime", prose(finding.workaround or "")),
         *_section("replay", [Text(printable(replay))] if replay else ()),
     ]
     return Text("\n").join(lines)

@@ -68,7 +68,7 @@ class _Page:
                 break
             kept.append(item)
         if count:
-            self.add("\n".join([opening, *kept]))
+            self.add("\n".join([opening, *kept]).lstrip())
         if len(kept) < count:
             self.add(f"_{count - len(kept):,} more did not fit. The HTML and JSON reports have everything._")
 
@@ -89,14 +89,17 @@ def _answer(page: _Page, overview: Overview) -> None:
     rows = [
         [
             _text(row.model),
-            *(f"{_ANSWER_ICONS[it.answer]} {it.answer} <sup>{it.notes}</sup>" for it in row.cells),
+            *(
+                f"{_ANSWER_ICONS[it.answer]} {it.answer}" + f" <sup>{it.notes}</sup>" * bool(it.notes)
+                for it in row.cells
+            ),
             *row.features,
         ]
         for row in choice.rows
     ]
     page.section(f"### Verdicts\n\n{_row(headings)}\n{'|---' * len(headings)}|", map(_row, rows), 0.25)
     page.section("", [f"{number}. {_text(note)}" for number, note in enumerate(choice.notes, 1)], 0.1)
-    page.section("", [f"- Not checked: {_text(gap)}" for gap in choice.not_checked], 0.05)
+    page.section("", [f"- {_text(remark)}" for remark in choice.remarks], 0.05)
 
 
 def _sheets(overview: Overview) -> list[str]:

@@ -305,5 +305,5 @@ def _note_lines(choice: Choice, width: int) -> Iterator[Text]:
     digits = len(str(len(choice.notes)))
     for number, note in enumerate(choice.notes, 1):
         yield from _hanging(Text(f"{number:>{digits}} ", "dim"), [note], width)
-    for gap in choice.not_checked:
-        yield from _hanging(Text(), [f"Not checked: {gap}"], width, "dim")
+    if choice.remarks:
+        yield from _hanging(Text(), [". ".join(choice.remarks)], width, "dim")

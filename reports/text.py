@@ -126,8 +126,8 @@ def known_remark(finding: Finding) -> str:
 
 
 def id_remark(finding: Finding) -> str:
-    """The id, and the names of the excuses."""
-    names = ", ".join(excuse.name for excuse in finding.excuses)
+    """The id, and the names of the excuses. One that is named after the finding's kind is in the id already."""
+    names = ", ".join(excuse.name for excuse in finding.excuses if excuse.name != finding.kind)
     return printable(finding.id + (f" [{names}]" if names else ""))
 
 

@@ -142,7 +142,7 @@ function findingCard(finding, open, address, isLinked) {
     ["Input", [h("b", null, finding.tier), ": ", index.glossary[finding.tier]]],
     ["Hurts", finding.hurts],
     ["Fix", finding.remedy],
-    ["Avoid", finding.workaround],
+    ["Workaround", finding.workaround],
     ["Rerun", (finding.script || finding.command) && rerun(finding)],
     ["Share", address && h("a.permalink", { href: address }, "Link to this finding")],
   ]);

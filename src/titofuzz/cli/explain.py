@@ -99,7 +99,7 @@ def _faults(faults: Sequence[Fault], subject: str) -> Table:
         for fault in group:
             summary = Text(fault.summary.replace("{subject}", subject))
             table.add_row(Text(fault.severity, SEVERITY_STYLES[fault.severity]), fault.kind, summary)
-            for label, remark in (("Excuse", fault.excuse), ("Avoid", fault.workaround)):
+            for label, remark in (("Excuse", fault.excuse), ("Workaround", fault.workaround)):
                 if remark:
                     table.add_row("", "", Text(f"{label}: {remark}", "dim"))
         if remedy:

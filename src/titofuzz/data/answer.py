@@ -39,6 +39,7 @@ class _Concern(NamedTuple):
     is_error: bool = False
     is_usual: bool = False
     is_about_tools: bool = False
+    is_plain: bool = True
 
 
 def answered(report: Report) -> Report:
@@ -67,7 +68,9 @@ def _verdict(purpose: Purpose, record: ModelRecord, sheet: Sheet, results: Seque
         return Verdict("unsupported", reasons=[Reason(f"the template {verb} tool calls")])
 
     concerns = [*_from_findings(purpose, sheet, results), *_from_sheet(purpose, sheet)]
-    concerns.sort(key=lambda it: (not it.is_error, it.is_usual, it.is_about_tools != (purpose == "tools")))
+    concerns.sort(
+        key=lambda it: (not it.is_error, it.is_usual, not it.is_plain, it.is_about_tools != (purpose == "tools"))
+    )
     fatal = [it for it in concerns if it.reason.remedy is None]
     gaps = list(_gaps(purpose, results))
     answer: Answer = "broken" if fatal else "unchecked" if gaps else "with-care" if concerns else "ready"
@@ -90,7 +93,7 @@ def _from_findings(purpose: Purpose, sheet: Sheet, results: Sequence[Result]) ->
             # A warning is a format that calling code can allow for, so its advice is a remedy. An error's is not.
             advice = (finding.remedy or "allow for it in your code") if severity == "warning" else None
             reason = Reason(finding.summary, finding.workaround or advice, finding.id)
-            yield _Concern(reason, severity == "error", finding.usual, is_about_tools)
+            yield _Concern(reason, severity == "error", finding.usual, is_about_tools, finding.tier == "plain")
 
 
 def _needs_tools(finding: Finding, sheet: Sheet) -> bool:
@@ -125,7 +128,7 @@ def _from_sheet(purpose: Purpose, sheet: Sheet) -> Iterator[_Concern]:
             verb = "ignores" if handling == "ignored" else "refuses"
             yield _Concern(Reason(f"the template {verb} {noun}", remedy), is_about_tools=subject != "system")
     if purpose != "serving" and sheet.handling("old reasoning") == "dropped":
-        yield _Concern(Reason("old reasoning is dropped from the history", "start a new sample there"))
+        yield _Concern(Reason("old reasoning is dropped from the history", "train on titofuzz.turn_samples"))
 
 
 def _gaps(purpose: Purpose, results: Sequence[Result]) -> Iterator[str]:
