@@ -1,0 +1,83 @@
+"""The parity property."""
+
+from dataclasses import replace
+
+from titofuzz.data.case import Case
+from titofuzz.data.messages import reasoning_of
+from titofuzz.models.model import Model
+from titofuzz.properties.parity import faults
+from titofuzz.properties.parity.cases import own_cases
+from titofuzz.properties.parity.comparison import Comparison, Difference, comparer
+from titofuzz.properties.parity.evidence import violation_of
+from titofuzz.properties.parity.requests import OTHER_REASONING_NAMES, request_for, sendable
+from titofuzz.properties.registry import register_property
+from titofuzz.properties.trial import Trial
+from titofuzz.properties.violation import HELD, Outcomes
+from titofuzz.subjects.engines import served
+
+MAX_PROMPT_CHARS = 20_000
+"""A longer prompt is not sent. The search has shorter ones of every kind, and the server may have other work."""
+
+
+def _lacks_engine(model: Model) -> str | None:
+    return None if model.spec.engine else "no engine was given"
+
+
+def _connect(model: Model) -> None:
+    if model.spec.engine:
+        served(model)
+
+
+def _what_was_compared(model: Model) -> str | None:
+    return comparer(model).summary
+
+
+@register_property(
+    "parity",
+    family="serving",
+    uses=["rl", "serving"],
+    inapplicable=_lacks_engine,
+    faults=faults.FAULTS,
+    any_feature=True,
+    prepare=_connect,
+    remark=_what_was_compared,
+    own_cases=own_cases,
+)
+def parity(trial: Trial) -> Outcomes:
+    """The engine builds the same prompt as transformers, or refuses what transformers refuses. It needs --engine."""
+    model = trial.model
+    case = sendable(trial.case, model)
+    if case is None or _is_too_long(model, case):
+        return
+    comparison = comparer(model).compare(case, request_for(case, model))
+    for difference in comparison.differences:
+        yield violation_of(model, comparison, difference)
+    if not comparison.differences and (comparison.plain.ok or comparer(model).renders_at_all):
+        yield HELD
+    if comparison.explainer and any(map(reasoning_of, case.messages)) and not _reasoning_lost(comparison):
+        for name in trial.some(OTHER_REASONING_NAMES):
+            if not _transformers_reads(model, comparison, name):
+                continue
+            renamed = comparer(model).compare(case, request_for(case, model, reasoning_as=name))
+            if lost := _reasoning_lost(renamed):
+                yield violation_of(model, renamed, replace(lost, fault=faults.REASONING_NAME))
+
+
+def _is_too_long(model: Model, case: Case) -> bool:
+    rendered, most = model.render(case, True), served(model).engine.max_tokens
+    # An engine's prompt may be somewhat longer than this one, and must still leave room for a reply.
+    is_near_limit = most is not None and len(rendered.ids) > most * 0.8
+    return max(len(rendered.text), len(case.key())) > MAX_PROMPT_CHARS or is_near_limit
+
+
+def _reasoning_lost(comparison: Comparison) -> Difference | None:
+    return next((it for it in comparison.differences if it.fault is faults.REASONING_DROPPED), None)
+
+
+def _transformers_reads(model: Model, comparison: Comparison, name: str) -> bool:
+    """Whether the reasoning shows, and does so under this name too."""
+    case, field = comparison.case, model.dialect.reasoning_field
+    renamed = [{name if key == field else key: value for key, value in it.items()} for it in case.messages]
+    dropped = [{key: value for key, value in it.items() if key != field} for it in case.messages]
+    same, other = (model.render(case.with_messages(messages), True).text for messages in (renamed, dropped))
+    return same == model.render(case, True).text != other
