@@ -1,6 +1,7 @@
 """Serving engines: from the value of `--engine` to something that builds prompts, and a script can build again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from titofuzz.subjects.engines.protocol import Engine, EngineError, Prompt, Requ
 from titofuzz.subjects.engines.vllm import Vllm
 from titofuzz.subjects.subjects import own_function
 
-__all__ = ["Engine", "EngineError", "Prompt", "Request", "Served", "connect", "disconnect", "served"]
+__all__ = ["Engine", "EngineError", "Prompt", "Request", "Served", "connect", "disconnect", "disconnecting", "served"]
 
 _open: dict[tuple[object, ...], tuple[Engine, Any]] = {}
 """At most one. The tokenizer is held so that its id stays its own."""
@@ -57,6 +58,14 @@ def connect(
 def disconnect() -> None:
     while _open:
         _open.popitem()[1][0].close()
+
+
+@contextmanager
+def disconnecting() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        disconnect()
 
 
 @dataclass(frozen=True)
