@@ -99,18 +99,19 @@ class Renderer:
             return Rendered(case, prompt, "", failure, self._encode)
         return Rendered(case, prompt, text, None, lambda _: list(ids))
 
-    def generation_spans(self, case: Case) -> list[tuple[int, int]] | None:
-        """The characters of the finished conversation that are inside generation tags, if that is certain."""
+    def generation_spans(self, case: Case, rendered: Rendered | None = None) -> list[tuple[int, int]] | None:
+        """The characters inside generation tags, if that is certain: of `rendered`, or else the finished case."""
         template = self.template_for(case)
         if not template.spans_are_exact:
             return None
+        rendered = rendered or self.render(case)
         template.sandbox.span_edge = _EDGE
         try:
-            pieces = self.render_afresh(case, False).text.split(_EDGE)
+            pieces = self.render_afresh(case, rendered.prompt).text.split(_EDGE)
         finally:
             template.sandbox.span_edge = ""
         ends = list(accumulate(map(len, pieces)))
-        return list(zip(ends[::2], ends[1::2], strict=False)) if "".join(pieces) == self.render(case).text else None
+        return list(zip(ends[::2], ends[1::2], strict=False)) if "".join(pieces) == rendered.text else None
 
     def variables(self, case: Case, prompt: bool) -> dict[str, Any]:
         messages = [m if len(m) == 2 and m.get("content") is not None else self._as_seen(m) for m in case.messages]
