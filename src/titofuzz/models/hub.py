@@ -23,7 +23,7 @@ from titofuzz.errors import LoadError, UnreachableError, WithheldError
 
 GENERATION_CONFIG = "generation_config.json"
 # Spelled out, because repositories also hold weights under names such as tokenizer.safetensors and tokenizer/model.bin.
-_TOKENIZER_FILE = re.compile(
+TOKENIZER_FILE = re.compile(
     r"""(config|generation_config|tokenizer_config|special_tokens_map|added_tokens|tekken)\.json
     | (video_)?(pre)?processor_config\.json
     | tokenizer(\.[\d.]+)?\.json | vocab\.(json|txt) | merges\.txt
@@ -41,7 +41,7 @@ _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 def download(
-    spec: ModelSpec, revision: str | None = None, wanted: Callable[[str], object] = _TOKENIZER_FILE.fullmatch
+    spec: ModelSpec, revision: str | None = None, wanted: Callable[[str], object] = TOKENIZER_FILE.fullmatch
 ) -> Path:
     """The snapshot folder, whose name is the commit. `wanted` picks files by their path within the model's subfolder.
 
