@@ -1,21 +1,64 @@
 """A model that takes images is rendered by its processor, which has a template of its own."""
 
 from titofuzz.data.case import Case
-from titofuzz.format.images import ImageError
+from titofuzz.data.messages import as_parts
+from titofuzz.format.chat_format import per_model
 from titofuzz.models.model import Model
-from titofuzz.models.processor import processor_of
+from titofuzz.models.processor import processor_template
+from titofuzz.properties.trial import Trial
+from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation, side
+
+OTHER_TEMPLATE = Fault(
+    "processor-template",
+    "the processor has another template than the tokenizer, so the two give a chat different ids",
+    "Keep one template in chat_template.jinja, and delete the others. --template checks the processor's.",
+    "config",
+    once=True,
+    workaround="render with the processor everywhere",
+)
+
+
+@per_model
+def _other_template(model: Model) -> str | None:
+    """The processor's template, if it is not the tokenizer's and no option has replaced that."""
+    template = processor_template(model)
+    template = template.get("default") if isinstance(template, dict) else template
+    return None if model.spec.template or template == model.templates["default"].source else template
 
 
 def processor_render(model: Model, case: Case, prompt: bool) -> str | None:
     """None unless the processor has another template than the tokenizer. Empty if that one raises."""
-    try:
-        template = processor_of(model).chat_template
-    except ImageError:
+    if not (template := _other_template(model)):
         return None
-    if not template or template == model.tokenizer.chat_template or model.spec.template:
-        return None
-    source = template.get("default") if isinstance(template, dict) else template
     try:
-        return str(model.apply(case, chat_template=source, tokenize=False, add_generation_prompt=prompt))
+        return str(model.apply(case, chat_template=template, tokenize=False, add_generation_prompt=prompt))
     except Exception:  # A template can raise anything.
         return ""
+
+
+def processor_agrees(trial: Trial) -> Outcomes:
+    """Part of `tokenizer-config`."""
+    model, whole = trial.model, trial.whole
+    if (text := processor_render(model, trial.case, trial.awaits_reply)) is None:
+        return
+    # A processor's template may take content only as parts, which is how trainers give it.
+    if text == whole.text or processor_render(model, _in_parts(trial.case), trial.awaits_reply) == whole.text:
+        yield HELD
+        return
+    script = f"""try:
+    theirs = text(messages{trial.how}, chat_template={_other_template(model)!r})
+except Exception as error:
+    theirs = repr(error)
+assert theirs == text(messages{trial.how}), "the processor's template renders it otherwise\""""
+    yield Violation(
+        OTHER_TEMPLATE, script=script, sides=(side("tokenizer", whole), Side("processor", model.encode(text)))
+    )
+
+
+def _in_parts(case: Case) -> Case:
+    return case.with_messages(
+        [
+            it | {"content": as_parts(it["content"])} if isinstance(it.get("content"), str) else it
+            for it in case.messages
+        ]
+    )

@@ -28,6 +28,15 @@ def attach_processor(model: Model, processor: Any) -> None:
     _slot(model)[0] = processor
 
 
+def processor_template(model: Model) -> Any:
+    """As a processor would find it. That needs no Pillow, and is None for a model of text alone."""
+    from transformers import ProcessorMixin
+
+    if not takes_images(model):
+        return None
+    return ProcessorMixin.get_processor_dict(str(model.origin.folder), local_files_only=True)[0].get("chat_template")
+
+
 def takes_images(model: Model) -> bool:
     """Whether its files describe an image processor, which may still fail to load."""
     configs = [_config(model.origin.folder, name) for name in PROCESSOR_FILES]

@@ -4,7 +4,9 @@
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import reduce
 from itertools import islice
+from operator import getitem
 from typing import Any
 
 from titofuzz.audit.symptoms import DataFault, Sighting
@@ -63,10 +65,16 @@ def other_texts(case: Case, slots: Iterable[Slot], switches: Collection[str]) ->
 
 def _slots(value: Any, path: Path, role: str, known: Collection[Path]) -> Iterator[Slot]:
     for at, leaf in leaves(value, path):
-        is_text = isinstance(leaf, str) and leaf.strip() and at not in known and at[:-1] not in known
-        is_required = role == "tools" and at[-2] == "required"
+        is_text = isinstance(leaf, str) and leaf.strip() and at not in known
+        is_required = at[-2:-1] == ("required",) and (at[:-1] in known or _is_property(value, at[len(path) : -2], leaf))
         if is_text and not is_required and not ("type" in at[-2:] and leaf in _STRUCTURE):
             yield Slot(at, role, "content", leaf)
+
+
+def _is_property(schema: Any, path: Path, name: Any) -> bool:
+    """Such a name in a `required` list says nothing new."""
+    properties = reduce(getitem, path, schema).get("properties") if isinstance(schema, dict) else None
+    return isinstance(properties, dict) and isinstance(name, str) and name in properties
 
 
 def blocks_in(case: Case) -> list[Slot]:
