@@ -124,9 +124,10 @@ def choice_of(records: Sequence[ModelRecord], most_reasons: int = 2) -> Choice:
         for gap in not_checked(record, most_reasons):
             gaps.setdefault(gap, []).append(name)
     checked = sum(bool(record.sheet and not record.sheet.other_task) for record in records)
-    remarks = [f"Not checked: {gap}" + _whose(names) * (len(names) < checked) for gap, names in gaps.items()]
+    unseen = "; ".join(gap + _whose(names) * (len(names) < checked) for gap, names in gaps.items())
     has_more = any(cell.notes.endswith("+") for row in rows for cell in row.cells)
-    return Choice(rows, list(numbers), ["+ marks a verdict with further reasons"] * has_more + remarks)
+    remarks = ["+ marks a verdict with further reasons"] * has_more + [f"Not checked: {unseen}"] * bool(unseen)
+    return Choice(rows, list(numbers), remarks)
 
 
 def _whose(names: list[str]) -> str:

@@ -77,7 +77,7 @@ def _follow(search: Run, terminal: Terminal, verbose: bool) -> None:
             if isinstance(event, Finished):
                 terminal.model(event.record, event.results, verbose)
                 bar.advance(task)
-            elif at_least(event.finding.severity, terminal.show) and not _may_be_known(event, search):
+            elif _is_news(event, search, terminal):
                 # The diagnostics wait for the model's last case, which under --time can be hours away. Otherwise
                 # they are seconds away, and a log needs only a first sign of how the run is going.
                 timed = bool(search.settings.time)
@@ -89,9 +89,11 @@ def _follow(search: Run, terminal: Terminal, verbose: bool) -> None:
                 bar.update(task, description=printable(found), refresh=True)
 
 
-def _may_be_known(found: Found, search: Run) -> bool:
+def _is_news(found: Found, search: Run, terminal: Terminal) -> bool:
+    if found.finding.usual or not at_least(found.finding.severity, terminal.show):
+        return False
     known = search.comparison.known(found.model).findings if search.comparison else []
-    return any((it.property, it.kind) == (found.property, found.finding.kind) for it in known)
+    return all((it.property, it.kind) != (found.property, found.finding.kind) for it in known)
 
 
 def _report(search: Run, zoo: list[ModelSpec], arguments: Namespace) -> Report:
