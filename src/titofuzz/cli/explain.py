@@ -8,6 +8,7 @@ from contextlib import suppress
 from rich.table import Table
 from rich.text import Text
 
+from titofuzz.audit.auditor import OWN_CELLS
 from titofuzz.data.report import Exit
 from titofuzz.errors import UsageError
 from titofuzz.properties import select_properties
@@ -18,10 +19,6 @@ from titofuzz.reports.json_report import read_named_or_last
 from titofuzz.reports.terminal import Terminal, make_console
 from titofuzz.reports.text import excuse_remarks
 
-_OF_AUDITS = {
-    "rows": "Each row can be read, is a valid conversation or rollout, and is within the limits.",
-    "truncation": "Each row fits in --max-length tokens, the last stop token included.",
-}
 _SUBJECTS = {
     "tool-prefix": "a tool result",
     "turn-prefix": "a message",
@@ -49,8 +46,8 @@ def run(arguments: Namespace) -> Exit:
         terminal.block(table)
         return Exit.CLEAN
     name, *rest = arguments.property.split("/")
-    if name in _OF_AUDITS:
-        terminal.line(f"{name}: {_OF_AUDITS[name]} Only `titofuzz audit` reports it.")
+    if name in OWN_CELLS:
+        terminal.line(f"{name}: {OWN_CELLS[name]} Only `titofuzz audit` reports it.")
         return Exit.CLEAN
     for number, property in enumerate(select_properties([name])):
         about = f"  ({property.family}; hurts {', '.join(property.uses)})\n"
