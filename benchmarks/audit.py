@@ -1,6 +1,6 @@
 """Times `audit`, `shrink` and `show` through the command line, on generated rows with faults planted in known places.
 
-    python benchmarks/audit.py MODEL [--parts scale speed shrink show] [--rows N] [--times N]
+    python benchmarks/audit.py MODEL [--parts scale formats speed shrink show] [--rows N] [--times N]
 
 MODEL is a folder or hub id with a real tokenizer whose template has no error on plain chat.
 """
@@ -19,6 +19,7 @@ import psutil
 from common import write_figures
 
 from titofuzz import load_model
+from titofuzz.audit.files.source import Source
 
 _PLANTED_EVERY = 997
 _LOOP = """import json, sys
@@ -78,7 +79,7 @@ def measure(*command):
     process = psutil.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         try:
-            family = [process, *process.children()]
+            family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(it.memory_info().rss for it in family))
             spent |= {it.pid: sum(it.cpu_times()[:2]) for it in family}
         except psutil.Error:
@@ -107,6 +108,27 @@ def scale(options, writer, folder):
         yield f"{count:,} rows", cost | {"exactly the planted rows": found == [list(typed), list(broken)]}
 
 
+def formats(options, writer, folder):
+    """Peak memory in each format. The rows repeat a sample, since it is the readers that are measured."""
+    import pyarrow
+    from pyarrow import ipc, parquet
+
+    sample = [writer.chat(2, 10) | {"notes": writer.text(150)} for _ in range(1000)]
+    for count in (options.rows, options.rows * options.times):
+        lines = write(folder / "rows.jsonl", sample * (count // len(sample)))
+        table = pyarrow.concat_tables([pyarrow.Table.from_pylist(sample)] * (count // len(sample))).combine_chunks()
+        parquet.write_table(table, folder / "rows.parquet", use_dictionary=False)
+        with ipc.new_stream(folder / "rows.arrow", table.schema) as file:
+            file.write_table(table)
+        for name in ("rows.json", "rows.jsonl.gz", "rows.jsonl.zst"):
+            Source(lines).copy(folder / name, lambda _: True)
+        for name in ("rows.jsonl", "rows.json", "rows.jsonl.gz", "rows.jsonl.zst", "rows.parquet", "rows.arrow"):
+            yield (
+                f"{name}, {count:,} rows",
+                measure("-m", "titofuzz", "audit", options.model, folder / name, "--jobs", 1),
+            )
+
+
 def speed(options, writer, folder):
     kinds = {
         "2 messages of 10 words": (options.rows, lambda: writer.chat(2, 10)),
@@ -115,12 +137,20 @@ def speed(options, writer, folder):
         "1 to 4 tool rounds": (options.rows // 25, lambda: writer.agent(4, 40)),
         "200 messages, 100,000 tokens": (options.long_rows, lambda: writer.chat(200, 480)),
     }
-    for name, (count, make) in kinds.items():
+    for name, (count, make) in list(kinds.items())[: options.kinds]:
         data = write(folder / "rows.jsonl", (make() for _ in range(count)))
         ours = measure("-m", "titofuzz", "audit", options.model, data, "--jobs", 2)
         loop = measure("-c", _LOOP, options.model, data, *options.loop_roles)
         ratio = round(loop["seconds"] / ours["seconds"], 1)
-        yield f"{count:,} rows, {name}", {"audit": ours, "plain loop": loop, "times as fast": ratio}
+        yield (
+            f"{count:,} rows, {name}",
+            {
+                "audit": ours,
+                "plain loop": loop,
+                "times as fast": ratio,
+                "times less CPU": round(loop["CPU seconds"] / ours["CPU seconds"], 1),
+            },
+        )
 
 
 def one_row(command, options, writer, folder):
@@ -130,12 +160,19 @@ def one_row(command, options, writer, folder):
 
 
 def main():
-    parts = {"scale": scale, "speed": speed, "shrink": partial(one_row, "shrink"), "show": partial(one_row, "show")}
+    parts = {
+        "scale": scale,
+        "formats": formats,
+        "speed": speed,
+        "shrink": partial(one_row, "shrink"),
+        "show": partial(one_row, "show"),
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--times", type=int, default=10, help="how much larger the second file of `scale` is")
+    parser.add_argument("--kinds", type=int, help="time only the first N kinds of row in `speed`")
     parser.add_argument("--long-rows", type=int, default=4)
     parser.add_argument("--longest", action="store_true", help="also shrink and show 2,000 messages")
     parser.add_argument(

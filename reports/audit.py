@@ -13,6 +13,7 @@ from titofuzz.data.finding import SEVERITIES, Finding, Severity, at_least
 from titofuzz.data.report import Report, Result, Status
 from titofuzz.errors import UsageError
 from titofuzz.reports.diagnostic import SEVERITY_STYLES
+from titofuzz.reports.overview import Overview
 from titofuzz.reports.terminal import Terminal
 from titofuzz.reports.text import plural, printable
 
@@ -115,27 +116,23 @@ def joined_audits(parts: Sequence[Report]) -> Report:
 
 
 def print_audit(terminal: Terminal, report: Report) -> None:
-    total, model, audit = report.rows or 0, report.models[0], report.audit or Audited()
-    findings = sorted(
-        (finding for _, finding in report.findings()),
-        key=lambda it: (-SEVERITIES.index(it.severity), -len(it.rows or ()), it.id),
-    )
+    overview, model, audit = Overview(report), report.models[0], report.audit or Audited()
+    findings = [finding for _, finding in overview.causes]
     for finding in reversed(findings):
         if at_least(finding.severity, terminal.show):
             terminal.finding(model.spec.name, _abridged(_with_place(finding, audit)), replay=False)
     if findings:
-        terminal.block(_table(findings, total))
+        terminal.block(_table(findings, overview))
         terminal.line("")
     for change, rows in audit.repairs.items():
         terminal.line(f"{change} in {plural(len(rows), 'row')}: {_some(rows)}", "green")
     for line, style in dict.fromkeys(_remarks(report)):
         terminal.line(line, style)
-    errors, warnings = len(affected_rows(report, "error")), affected_rows(report, "warning")
-    unchecked = len(audit.unchecked_rows - warnings)
-    counts = [f"{errors:,} with errors", f"{len(warnings) - errors:,} more with warnings"]
-    counts += [f"{unchecked:,} unchecked"] * bool(unchecked) + [f"{total - len(warnings) - unchecked:,} with neither"]
+    counts = [f"{count:,} {label}" for label, count in overview.row_totals()]
     shard = "; shard {} of {}".format(*report.shard) if report.shard else ""
-    terminal.line(f"{plural(total, 'row')}: {', '.join(counts)}{shard}" + "; PARTIAL RUN" * report.partial, "bold")
+    terminal.line(
+        f"{plural(report.rows or 0, 'row')}: {', '.join(counts)}{shard}" + "; PARTIAL RUN" * report.partial, "bold"
+    )
 
 
 def _remarks(report: Report) -> Iterator[tuple[str, str]]:
@@ -161,15 +158,14 @@ def _with_place(finding: Finding, audit: Audited) -> Finding:
     return replace(finding, details=[*finding.details, f"Row {row} is row {row - first + 1} of {name}."])
 
 
-def _table(findings: list[Finding], total: int) -> Table:
+def _table(findings: list[Finding], overview: Overview) -> Table:
     table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim")
     for header in ("", "rows", "rate", "first", "cause"):
         table.add_column(header, justify="right" if header in ("rows", "rate", "first") else "left", overflow="fold")
     for finding in findings:
         rows = finding.rows or []
-        rate = f"{len(rows) / total:.1%}" if len(rows) * 1000 >= total else "<0.1%"
         severity = Text(finding.severity, SEVERITY_STYLES[finding.severity])
-        table.add_row(severity, f"{len(rows):,}", rate, str(rows[0]), printable(finding.summary))
+        table.add_row(severity, f"{len(rows):,}", overview.rate(len(rows)), str(rows[0]), printable(finding.summary))
     return table
 
 
