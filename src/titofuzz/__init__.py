@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from titofuzz.api import check, violations
+    from titofuzz.audit.api import audit
     from titofuzz.audit.viewing import show
     from titofuzz.data.case import Case
     from titofuzz.data.finding import Finding
@@ -57,6 +58,7 @@ __all__ = [
     "Trial",
     "Violation",
     "assistant_mask",
+    "audit",
     "bridge",
     "check",
     "encode",
@@ -70,6 +72,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "audit":  # The package, which can be called.
+        return import_module("titofuzz.audit")
     for module, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(import_module(f"titofuzz.{module}"), name)
