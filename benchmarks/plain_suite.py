@@ -32,16 +32,19 @@ def is_applicable(property, model):
     return not (property.inapplicable and property.inapplicable(model))
 
 
-def count_checks(model, property, examples):
-    """One `@given` for one model and property. To its advantage, it neither stops at a violation nor shrinks."""
+def count_checks(model, properties, examples):
+    """One `@given` for a model, whose cases and renders all properties share.
+
+    To its advantage, it neither stops at a violation nor shrinks.
+    """
     asserted = set()
 
     @seed(0)
     @settings(SETTINGS, max_examples=examples, phases=[Phase.generate])
     @given(cases(model, "hostile"))
     def test(case):
-        if list(property.outcomes(Trial(model, case))):
-            asserted.add(case.key())
+        trial = Trial(model, case)
+        asserted.update((it.name, case.key()) for it in properties if list(it.outcomes(trial)))
 
     test()
     return len(asserted)

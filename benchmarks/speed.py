@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -39,18 +40,20 @@ def timed(clock, function, *arguments):
 
 def plain(data):
     """CPU seconds in one process, once the tokenizers are loaded. Ours include drawing, shrinking and blaming."""
-    properties = select_properties()
+    properties = [it for it in select_properties() if it.name != "parity"]
     sketches, our_seconds = timed(time.process_time, draw_sketches, 0, Settings.examples)
     ours = theirs = their_seconds = 0
+    # Hypothesis reads all local modules once, which is no part of a suite's steady pace.
+    count_checks(titofuzz.load_model("builtin:chatml"), [], 20)
     for folder in sorted((data / "zoo").iterdir()):
         model = titofuzz.load_model(folder)
         _ = model.file_encoder
         results, seconds = timed(time.process_time, Search(model, properties, Settings()).run, sketches)
         ours, our_seconds = ours + checks_in(results), our_seconds + seconds
         unaccelerated(model)
-        for property in (it for it in properties if is_applicable(it, model)):
-            checks, seconds = timed(time.process_time, count_checks, model, property, 100)
-            theirs, their_seconds = theirs + checks, their_seconds + seconds
+        applicable = [it for it in properties if is_applicable(it, model) and not it.is_exhaustive]
+        checks, seconds = timed(time.process_time, count_checks, model, applicable, Settings.examples)
+        theirs, their_seconds = theirs + checks, their_seconds + seconds
     rates = {"titofuzz": round(ours / our_seconds), "plain suite": round(theirs / their_seconds)}
     return {"checks per second per core": rates, "ratio": round(rates["titofuzz"] / rates["plain suite"], 1)}
 
@@ -106,7 +109,7 @@ def command(*words, module="titofuzz", zoo=None):
         process = psutil.Popen(arguments, cwd=scratch, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             try:
-                peak = max([peak, *(child.memory_info().rss for child in process.children())])
+                peak = max([peak, *(child.memory_info().rss for child in process.children(recursive=True))])
                 process.wait(0.2)
             except psutil.Error:
                 continue
@@ -127,13 +130,30 @@ def interfaces(data):
     under_pytest = command("zoo.toml", "-q", module="pytest", zoo=zoo)
     return {
         "--help": command("--help")["seconds"],
-        "each model alone": {folder.name: command("check", folder)["seconds"] for folder in sorted(zoo.iterdir())},
         "the zoo, one worker": one,
         "the zoo, two workers": two,
         "two cores against one": round(one["seconds"] / two["seconds"], 2),
         "pytest against the command line": round(under_pytest["seconds"] / two["seconds"], 2),
         "Python against the command line": round(timed(time.perf_counter, titofuzz.check, zoo)[1] / two["seconds"], 2),
     }
+
+
+def answer(data):
+    """Wall-clock seconds of `check` on one model, against a program that only loads its tokenizer. Best of three."""
+    load = "import sys; from transformers import AutoTokenizer; AutoTokenizer.from_pretrained(sys.argv[1])"
+    rows = {}
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def seconds(*words):
+            run = partial(subprocess.run, [sys.executable, *words], cwd=scratch, capture_output=True)
+            return round(min(timed(time.perf_counter, run)[1] for _ in range(3)), 2)
+
+        for folder in sorted((data / "zoo").iterdir()):
+            rows[folder.name] = {
+                "load": seconds("-c", load, folder),
+                "check": seconds("-m", "titofuzz", "check", folder),
+            }
+    return rows | {"median ratio": round(statistics.median(it["check"] / it["load"] for it in rows.values()), 2)}
 
 
 def first_finding(data):
@@ -151,7 +171,9 @@ def first_finding(data):
     return delays
 
 
-PARTS = {part.__name__.replace("_", "-"): part for part in (plain, chatlint, shrinking, interfaces, first_finding)}
+PARTS = {
+    part.__name__.replace("_", "-"): part for part in (answer, plain, chatlint, shrinking, interfaces, first_finding)
+}
 
 if __name__ == "__main__":
     parser = parser_for(__doc__)

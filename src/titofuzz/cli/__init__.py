@@ -11,8 +11,12 @@ from importlib import import_module
 
 from titofuzz.cli.options import build_parser
 from titofuzz.data.report import Exit
+from titofuzz.engine import processes
 from titofuzz.errors import TitofuzzError
 from titofuzz.reports.text import printable
+
+_DRAWS_CASES = ("check", "diff", "fix")
+_LOADS_MODELS = (*_DRAWS_CASES, "audit", "replay", "show", "shrink")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
+    if arguments.command in _LOADS_MODELS:
+        processes.warm_up()
+    if arguments.command in _DRAWS_CASES:
+        processes.warm_up(processes.DRAWING)
     if threading.current_thread() is threading.main_thread():
         # A cancelled CI job gets to write its partial report too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)

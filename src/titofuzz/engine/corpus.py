@@ -1,5 +1,7 @@
 """Keeps the cases that reached new branches, from one run to the next."""
 
+__lazy_modules__ = ["pydantic"]  # Most runs have no corpus.
+
 import hashlib
 import json
 from dataclasses import asdict

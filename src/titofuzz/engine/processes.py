@@ -20,7 +20,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, NoReturn, Protocol
 
-ENGINE = "from transformers import AutoTokenizer; import titofuzz.engine.job"
+ENGINE = "from transformers import AutoTokenizer, TokenizersBackend; import titofuzz.engine.job"
 """What a worker that loads models needs."""
 DRAWING = "import titofuzz.engine.draws"
 _ENVIRONMENT = {

@@ -49,7 +49,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if not is_named and not _is_ours(file_path):
         parent.config.stash.setdefault(_PASSED_OVER, []).append(file_path)
         return None
-    from titofuzz.pytest_plugin.nodes import ZooFile
+    from titofuzz.pytest_plugin.collection import ZooFile
 
     return ZooFile.from_parent(parent, path=file_path)
 
