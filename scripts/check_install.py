@@ -1,12 +1,15 @@
 """Installs the committed project from a wheel, an sdist and a git URL, and uses each install offline.
 
+Then it installs each extra alone, but for `trl`, which `make test-torch` installs.
 Arguments are the Python interpreters to try, in turn. The default is this one.
 """
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 from itertools import cycle
 from pathlib import Path
 
@@ -19,32 +22,81 @@ assert {top for top in tops if not top.endswith(".dist-info")} == {"titofuzz"}, 
 assert any(path.name == "py.typed" for path in files("titofuzz"))
 assert not any(map(find_spec, ["torch", "properties", "strategies", "reports"]))
 """
+# What titofuzz imports of each extra.
+EXTRAS = {
+    "gguf": "import gguf",
+    "images": "import PIL.Image",
+    "miles": "from titofuzz.subjects.adapters import import_library; import_library('miles')",
+    "mistral": "import mistral_common.tokens.tokenizers.mistral",
+    "parquet": "import pyarrow.parquet",
+    "renderers": "import sys; from titofuzz.subjects.adapters import import_library; "
+    "sys.version_info >= (3, 15) or import_library('renderers')",
+    "weights": "import titofuzz.models.weights",
+}
+SITE_PACKAGES = "import sysconfig; print(sysconfig.get_path('purelib'), end='')"
+TEMPLATE = """{% for m in messages %}{{ '<|' + m.role + '|>' + m.content + '<|end|>' }}{% endfor %}
+{%- if add_generation_prompt %}<|assistant|>{% endif %}"""
 
 
-def run(*command, cwd, status=0, offline=False):
+def run(*command, cwd, status=(0,), offline=False):
     env = os.environ | ({"HF_HUB_OFFLINE": "1"} if offline else {})
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, encoding="utf-8")
-    if done.returncode != status:
+    if done.returncode not in status:
         sys.exit(f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 
 def environment(python, folder):
-    run(python, "-m", "venv", folder, cwd=folder.parent)
+    run(python, "-m", "venv", "--without-pip", folder, cwd=folder.parent)
     return folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+
+
+def install(python, requirement):
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement, cwd=python.parent)
 
 
 def try_install(python, source, folder):
     (project := folder / "project").mkdir(parents=True)
     python = environment(python, folder / "venv")
-    run(python, "-m", "pip", "install", source, cwd=project)
+    install(python, source)
     run(python, "-c", ONLY_TITOFUZZ, cwd=project)
     # One of the built-in models is broken on purpose.
-    report = run(python, "-m", "titofuzz", "check", "--html", "report.html", cwd=project, status=1, offline=True)
-    assert "plain-text-reply" in report and "unchecked" not in report.splitlines()[-1]
+    run(
+        python,
+        "-m",
+        "titofuzz",
+        "check",
+        "--examples",
+        20,
+        "--json",
+        "r.json",
+        "--html",
+        "r.html",
+        cwd=project,
+        status=(1,),
+        offline=True,
+    )
+    results = json.loads((project / "r.json").read_text(encoding="utf-8"))["results"]
+    assert "plain-text-reply" in {finding["kind"] for result in results for finding in result["findings"]}
+    assert all(result["status"] != "unchecked" for result in results)
     (project / "zoo.toml").write_text('[models]\nsound = "builtin:reference"\n')
-    assert " passed" in run(python, "-m", "pytest", cwd=project, offline=True)
+    assert " passed" in run(python, "-m", "pytest", "--titofuzz-examples=20", cwd=project, offline=True)
+    (project / "untagged.jinja").write_text(TEMPLATE)
+    run(python, "-m", "titofuzz", "fix", "untagged.jinja", "-o", "fixed", cwd=project, status=(0, 1), offline=True)
+    assert "endgeneration" in (project / "fixed" / "chat_template.jinja").read_text()
     print(f"{run(python, '--version', cwd=project).strip()}: {Path(str(source)).name} works")
+    return python
+
+
+def try_extra(base, wheel, extra, folder):
+    """In an environment that sees the plain install at `base`, and no other extra."""
+    python = environment(base, folder)
+    ours, theirs = (run(it, "-c", SITE_PACKAGES, cwd=folder) for it in (python, base))
+    Path(ours, "base.pth").write_text(theirs)
+    install(python, f"{wheel}[{extra}]")
+    run(python, "-c", EXTRAS[extra], cwd=folder, offline=True)
+    print(f"the extra {extra} works")
 
 
 if __name__ == "__main__":
@@ -52,8 +104,11 @@ if __name__ == "__main__":
         scratch = Path(scratch)
         run("git", "clone", ROOT, "clone", cwd=scratch)
         builder = environment(sys.executable, scratch / "builder")
-        run(builder, "-m", "pip", "install", "build", cwd=scratch)
+        install(builder, "build")
         run(builder, "-m", "build", "--outdir", "dist", "clone", cwd=scratch)
-        sources = [*sorted((scratch / "dist").iterdir()), f"git+{(scratch / 'clone').as_uri()}"]
-        for number, (source, python) in enumerate(zip(sources, cycle(sys.argv[1:] or [sys.executable]))):
-            try_install(python, source, scratch / str(number))
+        (wheel,), (sdist,) = (list((scratch / "dist").glob(it)) for it in ("*.whl", "*.tar.gz"))
+        sources = zip([wheel, sdist, f"git+{(scratch / 'clone').as_uri()}"], cycle(sys.argv[1:] or [sys.executable]))
+        pythons = [try_install(python, source, scratch / str(at)) for at, (source, python) in enumerate(sources)]
+        project = tomllib.loads((scratch / "clone" / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+        for extra in sorted(project["optional-dependencies"].keys() - {"dev", "test", "trl"}):
+            try_extra(pythons[0], wheel, extra, scratch / extra)

@@ -23,7 +23,8 @@ pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
-ENVIRONMENT = dict(os.environ)
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
+ENVIRONMENT = os.environ | OFFLINE
 
 
 @pytest.fixture(scope="session")
@@ -76,14 +77,15 @@ def search():
 def python(tmp_path_factory):
     """Like `subprocess.run` of `python -m MODULE ...` or `python SCRIPT ...`, without the seconds of imports.
 
-    `env` adds to the environment. Setting a variable that is read on import, such as HF_HOME, costs a new interpreter.
+    It is offline, unless `env` says otherwise.
+    Setting a variable that is read on import, such as HF_HOME, costs a new interpreter.
     """
     folder = tmp_path_factory.mktemp("launcher")
     outputs = {name: folder / name for name in ("stdout", "stderr")}
     command, pipe = [sys.executable, Path(__file__).with_name("launcher.py")], subprocess.PIPE
 
     def run(*arguments, cwd, env=None):
-        words, env = [str(argument) for argument in arguments], os.environ | (env or {})
+        words, env = [str(argument) for argument in arguments], os.environ | OFFLINE | (env or {})
         is_forkable = sys.platform == "linux" and (words[0] == "-m" or not words[0].startswith("-"))
         if not is_forkable or import_environment(env) != import_environment(ENVIRONMENT):
             return subprocess.run([sys.executable, *words], cwd=cwd, env=env, capture_output=True, encoding="utf-8")

@@ -1,11 +1,8 @@
 """The manual's commands and programs run as they are written, and its links lead somewhere."""
 
-import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -20,13 +17,8 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def python(*arguments, cwd):
-    env = os.environ | {"HF_HUB_OFFLINE": "1"}
-    return subprocess.run([sys.executable, *arguments], cwd=cwd, env=env, capture_output=True, encoding="utf-8")
-
-
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name)
-def test_commands(page, tmp_path):
+def test_commands(page, python, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for name in ("zoo.toml", "titofuzz-baseline.json"):
         shutil.copy(ROOT / name, tmp_path)
@@ -41,7 +33,7 @@ def test_commands(page, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["checking.md", "architecture.md"])
-def test_programs(name, tmp_path):
+def test_programs(name, python, tmp_path):
     source = "\n".join(blocks(ROOT / "docs" / name, "python"))
     calls = [f"{test}()" for test in re.findall(r"^def (test_\w+)", source, re.MULTILINE)]
     (tmp_path / "program.py").write_text("\n".join([source, *calls]))

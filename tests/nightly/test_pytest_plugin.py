@@ -189,7 +189,6 @@ def test_bare_pytest_here_is_green_and_shows_the_known_faults(pytester, monkeypa
     for name in ("conftest.py", "zoo.toml", "titofuzz-baseline.json"):
         (pytester.path / name).write_bytes((ROOT / name).read_bytes())
     pytester.makepyfile("def test_not_in_the_zoo_plain_marks(): assert False")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(pytester.path / "empty"))
     result = pytester.runpytest_subprocess("-v", "--titofuzz-examples=20")
     seen = outcomes(result)
