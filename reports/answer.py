@@ -48,7 +48,7 @@ def input_remark(input: Input) -> str:
 def switch_remark(switch: Switch) -> str:
     values = [value + " (default)" * (value == switch.default) for value in switch.values]
     aliases = [f"{alias} as {value}" for alias, value in switch.aliases.items()]
-    return printable(", ".join([*values, *aliases]) or "any text")
+    return printable(", ".join([*values, *aliases]) or "any value")
 
 
 def stops_remark(record: ModelRecord, sheet: Sheet) -> str:

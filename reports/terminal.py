@@ -163,14 +163,19 @@ class Terminal:
     def summary(self, report: Report, listed_by: str | None = None) -> None:
         """`listed_by` tells how to see the folded findings, where --show is not the way."""
         # A matrix of nothing but question marks would push the reason off the screen.
-        if report.results and not (report.models and all(record.error for record in report.models)):
-            is_whole_story = self.brief and len(report.models) == 1
-            self._print([matrix(report, self.console.width), *[Text()] * (not is_whole_story)])
-            if is_whole_story:
-                self._print([_verdicts_in_a_line(report.models[0])])
-            else:
-                self.verdicts(report)
-        if report.baseline:
+        has_cells = bool(report.results) and not (report.models and all(record.error for record in report.models))
+        is_one_brief = self.brief and len(report.models) == 1
+        # A short table is the last thing printed. A long one would only hide what differs from the baseline.
+        is_short = len(report.models) < self.console.height // 2
+        if has_cells:
+            self._print([matrix(report, self.console.width), *[Text()] * (not is_one_brief)])
+        if is_short:
+            self._differences(report)
+        if has_cells and is_one_brief:
+            self._print([_verdicts_in_a_line(report.models[0])])
+        elif has_cells:
+            self.verdicts(report)
+        if not is_short:
             self._differences(report)
         self.line(self._totals(report, listed_by), "bold")
 
@@ -190,9 +195,9 @@ class Terminal:
         return f"{', '.join(parts)}; {checks}, seed {report.seed}{shard}" + "; PARTIAL RUN" * report.partial
 
     def _differences(self, report: Report) -> None:
-        """Gathered at the end, where the reader of a long log looks."""
+        """Gathered near the end, where the reader of a long log looks."""
         new = [pair for pair in report.findings(self.show) if not pair[1].known]
-        if not (new or report.baseline_changes):
+        if not report.baseline or not (new or report.baseline_changes):
             return
         self.line(f"Against the baseline {report.baseline}:", "bold")
         for change in report.baseline_changes:

@@ -215,7 +215,7 @@ def _needs_a_zoo_entry(spec: ModelSpec, finding: Finding) -> bool:
 
 def _finding(overview: Overview, finding: Finding, command: str | None = None) -> View:
     rows = finding.rows
-    view = {
+    view: View = {
         "level": level_of(finding),
         "severity": finding.severity,
         "id": printable(finding.id),
@@ -225,7 +225,7 @@ def _finding(overview: Overview, finding: Finding, command: str | None = None) -
         "excuses": excuse_remarks(finding),
         "tier": finding.tier,
         "known": finding.known and known_remark(finding),
-        "rows": rows and [f"{plural(len(rows), 'row')} ({overview.rate(len(rows))})", _ranges(rows)],
+        "rows": [f"{plural(len(rows), 'row')} ({overview.rate(len(rows))})", _ranges(rows)] if rows else None,
         "case": list(conversation_rows(finding.case)),
         "twin": finding.twin and list(conversation_rows(finding.twin)),
         "strips": list(map(_strip, finding.strips)),

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Strip
-from titofuzz.data.report import Exit, Report, Result
+from titofuzz.data.report import BaselineChange, Exit, Report, Result
 from titofuzz.reports.changes import compare_reports
 from titofuzz.reports.diagnostic import diagnostic
 from titofuzz.reports.diff_terminal import print_changes, print_model_diff
@@ -84,6 +84,23 @@ def test_markdown_has_a_verdict_and_a_matrix(report):
         "✓",
         "⚪",
     ]
+
+
+def test_markdown_leads_with_the_verdicts_and_folds_what_is_usual(checked):
+    html = render_markdown(markdown_summary(Overview(checked)))
+    assert re.findall("<h3>(.*?)</h3>", html)[0] == "Verdicts"
+    row = ["faulty", "🔴 broken <sup>1</sup>", "🟢 ready", "🔴 broken <sup>1</sup>", "🟡 with-care <sup>2</sup>"]
+    assert re.findall(r"<td[^>]*>(.*?)</td>", html)[7:14] == [*row, "refused", "ignored"]
+    assert "<li>the template refuses parallel calls → allow one call in a turn</li>" in html
+    assert "<li>mask/common: it is common (1 model)</li>" in html
+    assert "refuses: parallel calls" in html
+
+
+@pytest.mark.parametrize("write", WRITERS.values())
+def test_each_format_has_the_verdicts_the_excuses_and_a_changed_formats_example(checked, finding, write):
+    change = BaselineChange("regressed", "sound", None, "ids", topic="format", example=replace(finding, summary="zq"))
+    text = write(Overview(replace(checked, baseline_changes=[change])))
+    assert [word for word in ("with-care", "it spells a mark", "zq") if word not in text] == []
 
 
 def test_markdown_fits_a_job_summary_and_keeps_the_worst(report, finding):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from titofuzz.cli.options.common import FORMATS
-from titofuzz.data.finding import SEVERITIES
+from titofuzz.data.finding import SEVERITIES, Severity
 from titofuzz.data.report import Exit, Report
 from titofuzz.reports.files import check_writable
 from titofuzz.reports.json_report import remember
@@ -20,7 +20,8 @@ def check_outputs(arguments: Namespace, inputs: Iterable[Path | None]) -> None:
 
 def open_terminal(arguments: Namespace, inputs: Iterable[Path | None]) -> Terminal:
     check_outputs(arguments, inputs)
-    show = min(arguments.show or "warning", arguments.fail_on, key=SEVERITIES.index)
+    asked: Severity = arguments.show or "warning"
+    show: Severity = min(asked, arguments.fail_on, key=SEVERITIES.index)
     # Whoever asks for a level, or fails on warnings, gets those findings in full.
     brief = arguments.show is None and arguments.fail_on == "error"
     return Terminal(make_console(), show=show, report_path=arguments.json and str(arguments.json), brief=brief)

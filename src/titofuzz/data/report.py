@@ -101,7 +101,7 @@ class Switch:
     """A template variable that the caller can set. Values are written as JSON."""
 
     values: list[str]
-    """Those that the template honours. Empty if it writes out whatever it is given."""
+    """Those that the template honours. Empty if it takes any text or any number."""
     default: str | None = None
     """The value that renders as leaving the variable out does."""
     aliases: dict[str, str] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from titofuzz.data.rendering import Rendered
 from titofuzz.data.report import Handling, Input, Sheet, Stop, Switch
 from titofuzz.format import specimens
 from titofuzz.format.dialect import Support
+from titofuzz.format.marks import between
 from titofuzz.format.probe import Prober, shows
 from titofuzz.models.model import Model
 
@@ -26,7 +27,11 @@ _THOUGHT_CALL = {**specimens.calling, "reasoning_content": specimens.REASONING}
 _CLIENT_CALL_ID = "call_Qm7vT2xKp9LwZ4nRb8sYd3Hf"
 """The shape that OpenAI's API and the servers that copy it hand out."""
 _MEDIA = {"images": ("image", "image_url"), "audio": ("audio", "input_audio"), "video": ("video",)}
-_STANDARD_VALUES = {"enable_thinking": [True, False], "reasoning_effort": ["low", "medium", "high"]}
+_MAX_PLACEHOLDER = 60
+_STANDARD_VALUES: dict[str, list[Any]] = {
+    "enable_thinking": [True, False],
+    "reasoning_effort": ["low", "medium", "high"],
+}
 
 
 def sheet_of(model: Model) -> Sheet:
@@ -43,7 +48,7 @@ def sheet_of(model: Model) -> Sheet:
 
 
 def _failure(rendered: Rendered) -> Input | None:
-    return rendered.failure and Input("refused" if rendered.failure.refused else "crashes")
+    return Input("refused" if rendered.failure.refused else "crashes") if rendered.failure else None
 
 
 def _fate(rendered: Rendered, text: str, missing: Handling = "ignored") -> Input:
@@ -144,7 +149,11 @@ def _content(prober: Prober) -> Iterator[tuple[str, Input]]:
     for subject, types in _MEDIA.items():
         if taken := [it for it in types if it in placeholders]:
             only = f", from {taken[0]} parts only" * (len(taken) < len(types))
-            yield subject, Input("rendered", f"as {placeholders[taken[0]]}{only}")
+            # All that is written in its place, since that may be a remark that the model cannot see images.
+            framed = with_parts(*as_parts(specimens.USER), media_part(taken[0]), *as_parts(specimens.FOLLOW_UP))
+            written = between(framed.text, specimens.USER, specimens.FOLLOW_UP).strip() or placeholders[taken[0]]
+            cut = written[:_MAX_PLACEHOLDER] + "…" * (len(written) > _MAX_PLACEHOLDER)
+            yield subject, Input("rendered", f"as {cut}{only}")
         elif subject == "images":  # Audio and video are rare, so they get a line only where they work.
             with_image = with_parts(media_part("image"), *as_parts(specimens.USER))
             is_ignored = with_image.text == with_parts(*as_parts(specimens.USER)).text
@@ -210,5 +219,7 @@ def _switch(prober: Prober, name: str) -> Switch | None:
     unset = outputs({})
     if not by_output.keys() - {unset}:
         return None
+    if known and all(type(value) is int for value in known):  # They are only the thresholds of a quantity.
+        return Switch([])
     aliases = {alias: first for first, *rest in by_output.values() for alias in rest}
     return Switch([values[0] for values in by_output.values()], next(iter(by_output.get(unset, [])), None), aliases)
