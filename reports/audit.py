@@ -61,6 +61,8 @@ def concluded(report: Report) -> Report:
     for group in audit.unchecked:
         for cell in [it for it in _CELLS_IN_DOUBT.get(group.kind, ()) if it in cells] or ["rows"]:
             doubts[cell].append(_doubt_remark(group))
+    for cell in cells if report.partial else ():
+        doubts[cell].append("the audit did not reach its end")
     asked = [it for it in report.results if it.property != "rows"]
     if audit.chosen and "rows" not in audit.chosen and not report.shard and not any(it.cases for it in asked):
         for result in asked:

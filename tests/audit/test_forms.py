@@ -284,7 +284,8 @@ def test_a_word_anywhere_in_a_conversation_is_in_the_ids_or_in_a_finding(model_o
                 ids = []
             if word not in model.tokenizer.decode(ids).lower():
                 lost += 1
-                in_id = re.search(rf"'id': '\w*{word}", repr(row)) and any("id-not-rendered" in it for it in after)
+                # A call's id only links it to its result.
+                in_id = re.search(rf"'id': '\w*{word}", repr(row))
                 assert after.keys() - before.keys() or "error" in after.values() or in_id, json.dumps(row)
     assert lost > 40
 

@@ -46,7 +46,7 @@ def tool_round(arguments, text=""):
 def test_sound_rows_are_not_flagged_for_what_a_search_could_forge(audit):
     tools = [make_tool("look_up", "Looks.", {"n": {"type": "integer", "minimum": 0}}, ["n"])]
     rows = [chat("Hi", "Hello"), chat("1", "2", "3"), {"messages": tool_round({"n": 1}), "tools": tools}]
-    assert {it.kind for it in audit(rows)} <= {"id-not-rendered"}
+    assert audit(rows) == []
 
 
 def test_each_fault_is_reported_in_exactly_its_rows(template_file, audit):

@@ -7,7 +7,7 @@ from titofuzz.audit.auditor import Auditor
 from titofuzz.audit.files.rows import Row
 from titofuzz.audit.logs.formats import as_row
 from titofuzz.audit.logs.moves import leftover_texts
-from titofuzz.audit.symptoms import Symptom
+from titofuzz.audit.symptoms import ROWS, Symptom
 from titofuzz.data.finding import SEVERITIES, Finding
 from titofuzz.engine.shrinking.own_values import is_neutral, own_values
 from titofuzz.errors import UsageError
@@ -29,6 +29,8 @@ def shrink_row(auditor: Auditor, row: Row, wanted: str = "") -> Shrunk | None:
     """None if the row has no fault. `wanted` is the start of a finding's id."""
     found = auditor.examination(row)
     drafts = {symptom: auditor.draft(symptom, fault) for symptom, fault in auditor.faults_of(found).items()}
+    # A note on the row's own form is nothing to file a report about.
+    drafts = {it: draft for it, draft in drafts.items() if it.property != ROWS or draft.severity != "note"}
     if not drafts:
         if found.doubts:
             raise UsageError(f"it could not be checked: {found.doubts[0].reason}")

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -76,13 +77,13 @@ def _readable(image: Any, folder: FilePath | None) -> Any:
     name = str(image).removeprefix("file://")
     if name.startswith(("http://", "https://")):
         raise ValueError("titofuzz downloads no images")
+    for path in (name, os.path.join(folder or "", name)):
+        if os.path.isfile(path):
+            return path
     try:
         return io.BytesIO(base64.b64decode(name.rpartition(";base64,")[2], validate=True))
     except ValueError:
-        for path in (FilePath(name), *([folder / name] if folder else ())):
-            if path.is_file():
-                return path
-    raise ValueError("there is no such file")
+        raise ValueError("there is no such file") from None
 
 
 class Expansion(NamedTuple):

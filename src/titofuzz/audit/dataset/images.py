@@ -75,10 +75,7 @@ def check_template(model: Model, whole: Rendered) -> Iterator[Sighting]:
 
 def expansion_of(model: Model, whole: Rendered, images: Sequence[Any], folder: Path | None) -> Expansion:
     """Raises `ImageError` if that cannot be known here, and `ProcessorError` if a trainer would fail too."""
-    processor = processor_of(model)
-    if model.stand_in:
-        raise ImageError("a bare template has no processor")
-    return expand(processor, whole.text, whole.ids, [open_image(it, folder) for it in images])
+    return expand(processor_of(model), whole.text, whole.ids, [open_image(it, folder) for it in images])
 
 
 def with_placeholders(model: Model, case: Case, listed: int) -> Case:

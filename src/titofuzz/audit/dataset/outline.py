@@ -113,7 +113,7 @@ class Outline:
         suspects: dict[Hashable, Slot] = {}
         for slot, prose in self._values:
             shows = all([next(spans) for _ in prose.runs])  # noqa: C419
-            if slot.field == WHOLE_JSON or (slot.field == "id" and (shows or slot.role == "tool")):
+            if slot.field in ("id", WHOLE_JSON):
                 continue
             if (slot.path, slot.field) in missing or not shows:
                 suspects[slot.path, slot.field] = slot

@@ -93,7 +93,7 @@ def check_roles(model: Model, case: Case) -> Iterator[Sighting]:
     """A template has a rule for a role if it treats it otherwise than a role that nobody has."""
     for role in dict.fromkeys(it["role"] for it in case.messages if it["role"] not in ROLES):
         other = case.with_messages([it | {"role": _NO_SUCH_ROLE} if it["role"] == role else it for it in case.messages])
-        own, unknown = (model.render(it).text.lower() for it in (case, other))
+        own, unknown = (model.renderer.render_afresh(it, False).text.lower() for it in (case, other))
         if own == unknown.replace(_NO_SUCH_ROLE, role.lower()):
             yield Sighting(UNKNOWN_ROLE, f"it has the role {role[:60]!r}")
 
@@ -144,5 +144,7 @@ def _is_out_of_order(model: Model, case: Case) -> bool:
         other | {"content": own.get("content")} if own["role"] == "tool" else own
         for own, other in zip(case.messages, ordered.messages, strict=True)
     ]
-    own, by_place, right = (model.render(it).text for it in (case, case.with_messages(relabelled), ordered))
+    own, by_place, right = (
+        model.renderer.render_afresh(it, False).text for it in (case, case.with_messages(relabelled), ordered)
+    )
     return own == by_place != right

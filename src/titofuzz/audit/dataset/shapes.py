@@ -157,7 +157,9 @@ class _Columns:
         if pair:
             endings = [self._turns(self._take(name), "assistant") for name in pair]
         elif opening is None:
-            ending = self._take(*_COMPLETIONS, *["answer"] * ("question" in self._values))
+            ending = self._take(
+                *_COMPLETIONS, *["answer"] * any(it in self._values for it in ("question", "instruction"))
+            )
             is_null = ending is None and any(name in self._names for name in _COMPLETIONS)
             endings = [self._turns(ending, "assistant")] if ending is not None or is_null else []
         else:

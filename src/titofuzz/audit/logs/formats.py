@@ -109,8 +109,9 @@ def _has_ids(step: Any) -> bool:
         return True
     if isinstance(prompts := step.get("prompts"), list) and prompts and _is_ids(prompts):
         return True
+    # Other data has columns named ids or tokens, but no mask. With no labels, a trainer trains on all the input_ids.
     sequence, mask = _first(step, _SEQUENCES), _first(step, ("labels", *_MASKS, "response_length"))
-    return isinstance(sequence, list) and _is_ids(sequence) and mask is not None
+    return isinstance(sequence, list) and _is_ids(sequence) and (mask is not None or "input_ids" in step)
 
 
 def _samples(step: Any) -> list[Sample]:
