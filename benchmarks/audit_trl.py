@@ -17,7 +17,28 @@ from trl import SFTConfig, SFTTrainer
 
 import titofuzz
 
-_WORDS = "the a of river stone 42 3.5 naïve 東京 🙂 don't x=1; (so) {k} Yes No why quickly \n \n\n".split(" ")
+_WORDS = [
+    "the",
+    "a",
+    "of",
+    "river",
+    "stone",
+    "42",
+    "3.5",
+    "naïve",
+    "東京",
+    "🙂",
+    "don't",
+    "x=1;",
+    "(so)",
+    "{k}",
+    "Yes",
+    "No",
+    "why",
+    "quickly",
+    "\n",
+    "\n\n",
+]
 
 
 class Rows:
