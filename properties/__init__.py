@@ -1,6 +1,6 @@
 """What must hold. Each folder or module is a family; importing it registers its properties."""
 
-from titofuzz.properties import format, injectivity, mask, prefix, round_trip, tito
+from titofuzz.properties import format, injectivity, mask, prefix, requests, round_trip, tito
 from titofuzz.properties.registry import Property, register_property, select_properties
 from titofuzz.properties.trial import Scope, Trial
 from titofuzz.properties.violation import HELD, Fault, Violation
@@ -17,6 +17,7 @@ __all__ = [
     "mask",
     "prefix",
     "register_property",
+    "requests",
     "round_trip",
     "select_properties",
     "tito",

@@ -37,6 +37,8 @@ class Property:
     """Says, after the search, what the count of cases leaves out. It becomes the cell's reason."""
     own_cases: Callable[[Model], Iterable[Case]] | None = None
     """Input that matters to this property alone. The search tries it after the ladder."""
+    is_exhaustive: bool = False
+    """Its own cases are all that it needs, so it gets no others."""
 
     @property
     def definition(self) -> str:
@@ -90,6 +92,7 @@ def register_property[Check: Callable[[Trial], Any]](
     prepare: Callable[[Model], object] | None = None,
     remark: Callable[[Model], str | None] | None = None,
     own_cases: Callable[[Model], Iterable[Case]] | None = None,
+    is_exhaustive: bool = False,
 ) -> Callable[[Check], Check]:
     """Register a function of a `Trial`. It uses `assert`, returns a bool, or yields `HELD` and `Violation`s."""
 
@@ -98,7 +101,17 @@ def register_property[Check: Callable[[Trial], Any]](
         if taken and taken.check.__qualname__ != check.__qualname__:
             raise UsageError(f"there is a property named {name!r} already")
         _REGISTERED[name] = Property(
-            name, family, check, tuple(uses), inapplicable, tuple(faults), any_feature, prepare, remark, own_cases
+            name,
+            family,
+            check,
+            tuple(uses),
+            inapplicable,
+            tuple(faults),
+            any_feature,
+            prepare,
+            remark,
+            own_cases,
+            is_exhaustive,
         )
         return check
 

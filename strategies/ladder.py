@@ -65,6 +65,8 @@ def ladder(dialect: Dialect) -> Iterator[Case]:
     bases = [fit(base, dialect) for base in (*bases, conversation("u2", tools=needs_tools))]
     for twist in TWISTS.values():
         yield from _twisted(twist, bases, dialect)
+    # An id can only be mistaken for an earlier one in a second round.
+    yield from _twisted(TWISTS["call-id"], [fit(conversation("u11", tools=needs_tools), dialect)], dialect)
 
 
 def _wide(width: int) -> Case:
@@ -84,6 +86,7 @@ def _lacking_features(dialect: Dialect) -> Iterator[Case]:
     yield dialect.express(conversation("u", tools=True))
     yield dialect.express(conversation("ua", tools=dialect.needs_tools, reasoning=True))
     yield dialect.express(conversation("uc", tools=tools, preamble=True))
+    yield dialect.express(conversation("u1", tools=tools, reasoning=True, preamble=True))
 
 
 def _shapes_past(numbers: tuple[int, ...]) -> Iterator[str]:

@@ -28,6 +28,9 @@ PARAMETER_SCHEMAS: tuple[dict[str, Any], ...] = (
     {"type": "array", "items": {"type": "integer"}},
     {"type": "object", "properties": {"k": {**_TEXT, "description": "Inner."}}, "required": ["k"]},
     {"type": "array", "items": {"type": "object", "properties": {"k": {**_TEXT, "description": "Inner."}}}},
+    {"type": "integer", "enum": [1, 2]},
+    {"type": "array", "items": {"type": "string", "enum": ["low", "high"]}},
+    {"type": "object", "properties": {"k": {**_TEXT, "description": "Inner.", "enum": ["low", "high"]}}},
 )
 LOOSE_SCHEMAS: tuple[dict[str, Any], ...] = (
     {"type": ["string", "null"]},
@@ -38,8 +41,22 @@ LOOSE_SCHEMAS: tuple[dict[str, Any], ...] = (
     {"type": "array", "items": {"type": ["string", "integer"]}},
     {"type": "object", "additionalProperties": _TEXT},
     {},
+    {"$ref": "#/$defs/Item"},
+    {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None, "title": "Limit"},
+    {"type": "array", "items": {"$ref": "#/$defs/Item"}},
+    {"allOf": [{"$ref": "#/$defs/Item"}]},
+    {"type": "integer", "minimum": 1, "maximum": 9},
+    {"type": "string", "const": "low", "format": "date", "pattern": "^l"},
+    {"enum": ["low", 2]},
 )
-"""Valid JSON Schema that clients send, but that says less, or says it in another way."""
+"""Valid JSON Schema, as pydantic and MCP servers write it, that says less or says it in another way."""
+
+
+def with_definitions(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Adds what the references in `LOOSE_SCHEMAS` point to."""
+    definitions = {"Item": {"type": "object", "properties": {"k": {**_TEXT, "description": "Inner."}}}}
+    return parameters | {"$defs": definitions} if "$ref" in repr(parameters) else parameters
+
 
 _TEXTS = plain_texts()
 _SCALARS: dict[str, st.SearchStrategy[Any]] = {

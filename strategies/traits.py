@@ -8,7 +8,19 @@ from typing import Any
 
 from titofuzz.data.case import Case, Message, Tool
 from titofuzz.data.finding import Tier
-from titofuzz.data.messages import REASONING_FIELDS, ROLES, arguments_of, calls_of, is_text_part, reasoning_of, text_of
+from titofuzz.data.messages import (
+    REASONING_FIELDS,
+    ROLES,
+    STANDARD_SWITCHES,
+    arguments_of,
+    call_id,
+    calls_of,
+    is_short_call_id,
+    is_text_part,
+    media_part,
+    reasoning_of,
+    text_of,
+)
 from titofuzz.data.slots import Slot, slots_of
 from titofuzz.format.chat_format import per_model
 from titofuzz.format.dialect import Dialect
@@ -27,6 +39,9 @@ def traits_of(case: Case, model: Model, slots: list[Slot] | None = None) -> froz
             traits.update(tool_traits(tool))
     elif dialect.needs_tools or ("calls" in traits and dialect.calls_need_tools):
         traits.add("no-tool-list")
+    if "several-rounds" in traits and "id" in dialect.fields_read:
+        ids = [str(call["id"]) for message in case.messages for call in calls_of(message) if "id" in call]
+        traits.update(["reused-id"] * (len(set(ids)) < len(ids)))
     of_text = _text_traits_for(model)
     for slot in slots_of(case) if slots is None else slots:
         if slot.is_key:
@@ -60,7 +75,17 @@ def _switch_traits(case: Case, model: Model) -> Iterator[str]:
     for name, value in case.kwargs.items():
         if name not in model.kwargs or model.kwargs[name] != value:
             known = any(repr((name, value)) == repr(switch) for switch in model.dialect.switches)
-            yield "switch" if known else GUESSED
+            if name == "documents" and _are_documents(value):
+                yield "documents"
+            elif not known and repr(value) in map(repr, STANDARD_SWITCHES.get(name, ())):
+                yield "standard-switch"
+            else:
+                yield "switch" if known else GUESSED
+
+
+def _are_documents(value: Any) -> bool:
+    has_texts = isinstance(value, list) and all(isinstance(it, dict) and it.keys() == {"title", "text"} for it in value)
+    return has_texts and bool(value) and all(isinstance(text, str) for it in value for text in it.values())
 
 
 _MESSAGE_KEYS = {
@@ -147,10 +172,16 @@ def _content_traits(role: str, content: Any, dialect: Dialect) -> Iterator[str]:
             yield "content-form"
         if not content or not all(part["text"] for part in content):
             yield "empty-text"
+    elif isinstance(content, list) and all(_is_usual_part(part, dialect) for part in content):
+        yield from ("media", "content-form")
     elif role == "tool" and not (isinstance(content, list) and any(isinstance(part, dict) for part in content)):
         yield "result-value"
     else:
         yield GUESSED
+
+
+def _is_usual_part(part: Any, dialect: Dialect) -> bool:
+    return (is_text_part(part) and len(part) == 2) or any(part == media_part(kind) for kind, _ in dialect.media)
 
 
 def _call_traits(calls: list[dict[str, Any]], dialect: Dialect) -> Iterator[str]:
@@ -170,6 +201,8 @@ def _call_traits(calls: list[dict[str, Any]], dialect: Dialect) -> Iterator[str]
             yield "argument-form"
         if any(name in dialect.fields_read and name not in call for name in ("id", "type")):
             yield "omitted-field"
+        if "id" in dialect.fields_read and not is_short_call_id(call.get("id", call_id(0))):
+            yield "client-id"
         if arguments:
             yield "arguments"
         for value in arguments.values():
@@ -180,7 +213,10 @@ def _call_traits(calls: list[dict[str, Any]], dialect: Dialect) -> Iterator[str]
 
 
 SCHEMA_KEYS = {"type", "description", "enum", "default", "nullable", "items", "properties", "required"}
-_LOOSE_SCHEMA_KEYS = {"anyOf", "oneOf", "additionalProperties"}
+LOOSE_SCHEMA_KEYS = {
+    *("anyOf", "oneOf", "allOf", "$ref", "$defs", "additionalProperties"),
+    *("title", "const", "format", "pattern", "minimum", "maximum"),
+}
 _EXTRA_TOOL_FIELDS = {"strict": bool, "return": dict}
 """OpenAI's clients send the first, and `get_json_schema` of transformers writes the second."""
 _JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object")
@@ -203,7 +239,7 @@ def tool_traits(tool: Tool) -> Iterator[str]:
 
 
 def _schema_traits(schema: Any, depth: int) -> Iterator[str]:
-    if not isinstance(schema, dict) or not (SCHEMA_KEYS | _LOOSE_SCHEMA_KEYS).issuperset(schema):
+    if not isinstance(schema, dict) or not (SCHEMA_KEYS | LOOSE_SCHEMA_KEYS).issuperset(schema):
         yield GUESSED
         return
     kind, properties = schema.get("type"), schema.get("properties", {})
@@ -214,7 +250,7 @@ def _schema_traits(schema: Any, depth: int) -> Iterator[str]:
     if (isinstance(kind, str) and kind not in _JSON_TYPES) or (depth == 0 and kind != "object"):
         yield GUESSED
     unspecified = (kind == "array" and "items" not in schema) or (kind == "object" and depth and not properties)
-    if not isinstance(kind, str) or unspecified or not _LOOSE_SCHEMA_KEYS.isdisjoint(schema):
+    if not isinstance(kind, str) or unspecified or not LOOSE_SCHEMA_KEYS.isdisjoint(schema):
         yield "loose-schema"
     if depth:
         yield "parameters"
@@ -290,7 +326,8 @@ WIRE = frozenset(
     {
         *("content-form", "null-content", "argument-form", "empty-field", "empty-text", "omitted-field"),
         *("developer", "late-system", "role-order", "result-order", "result-value", "loose-schema"),
-        *("no-tool-list", "speaker-name", "extra-field"),
+        *("no-tool-list", "speaker-name", "extra-field", "client-id", "reused-id"),
+        *("standard-switch", "documents", "media"),
     }
 )
 GUESSED = "guessed"

@@ -9,12 +9,19 @@ from typing import Any
 
 from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
 from titofuzz.data.finding import Tier
-from titofuzz.data.messages import arguments_of, as_parts, calls_of, say
+from titofuzz.data.messages import arguments_of, as_parts, calls_of, media_part, say
 from titofuzz.data.slots import slots_of
 from titofuzz.format.dialect import Dialect
 from titofuzz.strategies import texts
-from titofuzz.strategies.tools import ARGUMENT_VALUES, LOOSE_SCHEMAS, PARAMETER_NAMES, PARAMETER_SCHEMAS
+from titofuzz.strategies.tools import (
+    ARGUMENT_VALUES,
+    LOOSE_SCHEMAS,
+    PARAMETER_NAMES,
+    PARAMETER_SCHEMAS,
+    with_definitions,
+)
 
+DOCUMENTS = [{"title": "t", "text": "d"}, {"title": "u", "text": "e"}]
 _CODE = ("    return x", "\tif x:\n\t\ty()\n", "print('a', \"b\\n\")")
 
 
@@ -128,7 +135,10 @@ def _disordered_results(messages: list[Message], _: Dialect) -> Sequence[Any]:
     def variants() -> Iterator[list[Message]]:
         for at in range(len(messages) - 1):
             if messages[at]["role"] == messages[at + 1]["role"] == "tool":
-                yield [*messages[:at], messages[at + 1], messages[at], *messages[at + 2 :]]
+                swapped = [*messages[:at], messages[at + 1], messages[at], *messages[at + 2 :]]
+                yield swapped
+                # Clients that follow OpenAI's API label a result by its id alone.
+                yield [{key: it[key] for key in it if (it["role"], key) != ("tool", "name")} for it in swapped]
 
     return list(variants())
 
@@ -163,6 +173,51 @@ def _repeated(messages: list[Message], _: Dialect) -> Sequence[Any]:
 
 def _schemas(schemas: Sequence[dict[str, Any]]) -> Callable[[Any, Dialect], Sequence[Any]]:
     return lambda _, __: [{**schema, "description": "d"} for schema in schemas]
+
+
+def _schema_roots(case: Case) -> list[Path]:
+    return [path[:-1] for path in _parameter_lists(case)]
+
+
+def _with_loose_schema(parameters: dict[str, Any], _: Dialect) -> Sequence[Any]:
+    properties = parameters["properties"]
+    loosened = (properties | {next(iter(properties)): {**it, "description": "d"}} for it in LOOSE_SCHEMAS)
+    return [with_definitions(parameters | {"properties": it}) for it in loosened]
+
+
+def _with_client_ids(messages: list[Message], dialect: Dialect) -> Sequence[Any]:
+    """Ids as servers mint them, ids that start again in every turn, and no labels at all."""
+    forms = ["call_Qm7vT2xKp9LwZ4nRb8sYd3H{at}{number}", "chatcmpl-tool-9f2c{at}{number}", "call0000{number}", None]
+    return [_relabelled(messages, form) for form in forms] if dialect.fields_read else []
+
+
+def _relabelled(messages: list[Message], form: str | None) -> list[Message]:
+    ids: dict[str, str | None] = {}
+    relabelled = []
+    for at, message in enumerate(messages):
+        if calls := calls_of(message):
+            ids = {str(it.get("id")): form and form.format(at=at, number=number) for number, it in enumerate(calls)}
+            calls = [_without_none(it | {"id": ids[str(it.get("id"))]}) for it in calls]
+            message = message | {"tool_calls": calls}
+        elif message["role"] == "tool":
+            labels = {"tool_call_id": ids.get(str(message.get("tool_call_id"))), "name": None}
+            message = {key: it for key, it in message.items() if key not in labels} | _without_none(labels)
+        relabelled.append(message)
+    return relabelled
+
+
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _with_media(content: Any, dialect: Dialect) -> Sequence[Any]:
+    texts = as_parts(content) if isinstance(content, str) else content
+    parts = [media_part(kind) for kind, _ in dialect.media]
+    return [*([part, *texts] for part in parts), *([part, part, *texts, part] for part in parts)]
+
+
+def _has_text_result(message: Message) -> bool:
+    return message["role"] == "tool" and isinstance(message.get("content"), str)
 
 
 def _has_role(role: str) -> Callable[[Message], bool]:
@@ -204,7 +259,14 @@ TWISTS: dict[str, Twist] = {
         lambda *_: [{"k": "x"}, ["x", "y"], 4, {"content": "x", "k": "y"}],
     ),
     "omission": Twist("wire", _optional_fields, lambda *_: [REMOVE]),
-    "loose-schema": Twist("wire", _fields("parameter"), _schemas(LOOSE_SCHEMAS)),
+    "loose-schema": Twist("wire", _schema_roots, _with_loose_schema, in_ladder=len(LOOSE_SCHEMAS)),
+    "call-id": Twist("wire", _root_with_calls, _with_client_ids),
+    "standard-switch": Twist(
+        "wire", _root("kwargs"), lambda old, it: [old | {name: value} for name, value in it.unlisted_switches]
+    ),
+    "documents": Twist("wire", _root("kwargs"), lambda old, it: [old | {"documents": DOCUMENTS}] * it.documents.usable),
+    "media": Twist("wire", _messages(_has_content, "content"), _with_media),
+    "json-result": Twist("plain", _messages(_has_text_result, "content"), lambda *_: ['{"k": "x"}']),
     "whitespace": Twist("hostile", _texts, texts.with_outer_whitespace),
     "marker": Twist("hostile", _texts, texts.with_markers),
     "argument-marker": Twist("hostile", _fields("key"), _with_call_markup, in_ladder=12),

@@ -5,7 +5,7 @@ from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation
 from titofuzz.strategies.sketch import plain_equivalent
-from titofuzz.strategies.traits import GUESSED
+from titofuzz.strategies.traits import GUESSED, tier_of
 
 CRASH = Fault(
     "crash", "the template crashes on a valid conversation", "Handle this input, or refuse it with `raise_exception`."
@@ -26,7 +26,22 @@ BASICS_REFUSED = Fault(
     once=True,
     of_missing_feature=True,
 )
-REFUSED = Fault("refused", "the template refuses this conversation on purpose", severity="note", in_data="error")
+REQUEST_REFUSED = Fault(
+    "request-refused",
+    "the template refuses a routine request",
+    "Render it. Clients send such requests to any model.",
+    severity="warning",
+    excuse="it is refused with a message, not rendered wrongly",
+    workaround="rewrite such requests before rendering",
+    in_data="error",
+)
+REFUSED = Fault(
+    "refused",
+    "the template refuses this conversation on purpose",
+    severity="note",
+    in_data="error",
+    excuse="the input is hostile, or has a feature that the template refuses outright",
+)
 
 _CRASH_SCRIPT = """try:
     text(messages[:{end}], add_generation_prompt={prompt})
@@ -35,7 +50,12 @@ except Exception as error:
 _REFUSAL_SCRIPT = 'assert not refuses(messages[:{end}], add_generation_prompt={prompt}), "the template refuses it"'
 
 
-@register_property("renders", family="format", faults=[CRASH, SHAPE_REFUSED, BASICS_REFUSED, REFUSED], any_feature=True)
+@register_property(
+    "renders",
+    family="format",
+    faults=[CRASH, SHAPE_REFUSED, BASICS_REFUSED, REQUEST_REFUSED, REFUSED],
+    any_feature=True,
+)
 def renders(trial: Trial) -> Outcomes:
     """A valid conversation renders, or is refused on purpose."""
     messages = trial.case.messages
@@ -69,4 +89,5 @@ def _refusal(trial: Trial, end: int, prompt: bool) -> Fault:
     refuses_replies = dialect.prefill is dialect.multi_turn is Support.REFUSED
     is_refused = {"tool": loop_is_cut, "assistant": refuses_replies}.get(case.messages[-1]["role"], False)
     is_basic = dialect.user is Support.REFUSED or is_refused
-    return BASICS_REFUSED if is_basic else REFUSED
+    is_routine = trial.is_supported and tier_of(trial.traits) != "hostile"
+    return BASICS_REFUSED if is_basic else REQUEST_REFUSED if is_routine else REFUSED

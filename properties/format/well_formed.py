@@ -1,101 +1,19 @@
-"""Values are written in the notation around them, and in their place."""
+"""Texts, results, placeholders and tags are written once, and in their place."""
 
 import re
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, product
 
-from titofuzz.data.case import Path, to_json
-from titofuzz.data.messages import calls_of
+from titofuzz.data.case import REMOVE
+from titofuzz.data.messages import is_media_part
+from titofuzz.data.sequences import shared_length
 from titofuzz.data.slots import Slot
-from titofuzz.format import specimens
 from titofuzz.format.chat_format import per_model
 from titofuzz.models.model import Model
+from titofuzz.properties.format.notation import NOTATION_FAULTS, notation_holds
 from titofuzz.properties.preconditions import lacks_text
 from titofuzz.properties.registry import register_property
-from titofuzz.properties.trial import Trial
+from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
-
-_TOJSON = "Write the value with `tojson`."
-PYTHON_REPR = Fault("python-repr", "{subject} is written as a Python literal", _TOJSON)
-TOOLS_AS_REPR = Fault(
-    "tools-as-repr",
-    "a tool's schema is written as a Python literal, not as JSON",
-    _TOJSON,
-    once=True,
-    severity="warning",
-    excuse="only the declaration is affected, which no parser reads",
-    workaround="keep the model's own notation",
-)
-TWICE = Fault(
-    "double-encoded",
-    "arguments given as a JSON string are encoded a second time",
-    "Write them as they are if `arguments is string`.",
-    workaround="pass arguments as a dict",
-)
-UNESCAPED = Fault("unescaped", "{subject} is put between quotes without being escaped", _TOJSON)
-
-
-def _shows(trial: Trial, fault: Fault, role: str, field: str, excerpt: str, allowed: int = 0) -> Violation:
-    script = f"""rendered = "" if refuses(messages{trial.how}) else text(messages{trial.how})
-assert rendered.count({excerpt!r}) <= {allowed}, rendered"""
-    return Violation(fault, role, field, script, [side("render", trial.whole)], excerpt=excerpt)
-
-
-def _structured_values(trial: Trial) -> Iterator[tuple[Fault, str, str, Path, Any]]:
-    for at, message in enumerate(trial.case.messages):
-        content = message.get("content", "")
-        if not isinstance(content, str):
-            yield PYTHON_REPR, message["role"], "content", ("messages", at, "content"), content
-        for number, call in enumerate(calls_of(message)):
-            path, arguments = (
-                ("messages", at, "tool_calls", number, "function", "arguments"),
-                call["function"].get("arguments"),
-            )
-            if isinstance(arguments, str) and trial.dialect.arguments == "dict":
-                yield TWICE, "assistant", "argument", path, arguments
-            elif isinstance(arguments, dict) and not trial.dialect.pythonic_calls:
-                yield PYTHON_REPR, "assistant", "argument", path, arguments
-                for key, value in arguments.items():
-                    if value is None or isinstance(value, bool | dict | list):
-                        yield PYTHON_REPR, "assistant", "argument", (*path, key), value
-    for at, tool in enumerate(trial.case.tools or ()):
-        yield (
-            TOOLS_AS_REPR,
-            "tools",
-            "tool",
-            ("tools", at, "function", "parameters"),
-            tool["function"].get("parameters", ""),
-        )
-
-
-def foreign_notation(trial: Trial) -> Outcomes:
-    text = trial.whole.text
-    for fault, role, field, path, value in _structured_values(trial):
-        wrong = to_json(value) if fault is TWICE else str(value)
-        if not wrong or wrong not in text or (fault is not TWICE and wrong == to_json(value)):
-            yield HELD
-            continue
-        # The template or another text may hold the same word, so count it with the value gone too.
-        blank = "{}" if fault is TWICE else {} if isinstance(value, dict) else [] if isinstance(value, list) else ""
-        without = trial.variant(trial.case.put(path, blank))
-        allowed = without.text.count(wrong)
-        yield _shows(trial, fault, role, field, wrong, allowed) if without.ok and text.count(wrong) > allowed else HELD
-
-
-def unescaped(trial: Trial) -> Outcomes:
-    marked = trial.marked
-    for slot, word in marked.marks:
-        if (
-            word in marked.places
-            and slot.field != "name"
-            and ('"' in slot.value or "\\" in slot.value or "\n" in slot.value)
-        ):
-            openers = ('": "', '":"', '="') if '"' in slot.value else ('": "', '":"')
-            opener = next((it for it in openers if f'{it}{slot.value}{word}"' in marked.rendered.text), None)
-            raw = f'{opener}{slot.value}"'
-            yield _shows(trial, UNESCAPED, slot.role, slot.field, raw) if opener and raw in trial.whole.text else HELD
-
 
 _DISTINCTIVE_ID = 5
 """A shorter id could be in the render by chance."""
@@ -179,48 +97,90 @@ def miscredited(trial: Trial) -> Outcomes:
 
 
 UNBALANCED = Fault(
-    "unbalanced", "a tag in a tool call is opened and not closed, or the reverse", "Write both, once each."
+    "unbalanced", "a tag around {subject} is opened and not closed, or the reverse", "Write both, once each."
 )
-_SCRIPT = """prompt = text(messages[:{index}], add_generation_prompt=True)
-reply = text(messages[:{index} + 1]).removeprefix(prompt)
-assert len(re.findall({opening!r}, reply)) == reply.count({closing!r}), reply"""
+PLACEHOLDERS = Fault(
+    "placeholder-count",
+    "an image, audio or video part of {subject} does not get exactly one placeholder",
+    "Write one placeholder for each part, or refuse such parts in this role.",
+    severity="warning",
+    excuse="a single part in a user's message does get its placeholder",
+    workaround="send media in user messages only",
+    in_data="error",
+)
+_BALANCE = """rendered = text(messages[:{end}])[{start}:]
+assert len(re.findall({opening!r}, rendered)) == rendered.count({closing!r}), rendered"""
 
 
 def unbalanced(trial: Trial) -> Outcomes:
-    for turn in trial.turns if _call_tags(trial.model) else ():
-        if turn.shape != "call" or not turn.extends_prompt or "<" in repr(turn.message):
+    """Each reply is judged alone, and so are the results that follow it. Instructions may well mention a lone tag."""
+    for turn in trial.turns if _paired_tags(trial.model) and "marker-text" not in trial.traits else ():
+        if not turn.extends_prompt or "<" in repr([turn.message, *turn.following]):
             continue
-        reply = turn.closed.text[len(turn.prompt.text) :]
-        for opening, closing in _call_tags(trial.model):
-            if len(re.findall(opening, reply)) != reply.count(closing):
-                script = _SCRIPT.format(index=turn.index, opening=opening, closing=closing)
-                sides = [side("finished", turn.closed)]
-                yield Violation(UNBALANCED, "assistant", "call", script, sides, mark=len(turn.closed.ids) - 1)
+        opened = shared_length(turn.prompt.text, trial.render(turn.index).text)
+        parts = [(turn.closed, opened, "assistant", turn.shape)]
+        if turn.following and all(message["role"] == "tool" for message in turn.following):
+            answered = trial.render(turn.end)
+            parts += [(answered, len(turn.closed.text), "tool", "content")] * answered.text.startswith(turn.closed.text)
+        for (rendered, start, role, field), (opening, closing) in product(parts, _paired_tags(trial.model)):
+            is_due = closing not in trial.dialect.think_closers or (role == "assistant" and _reasons(turn))
+            if is_due and len(opening.findall(rendered.text, start)) != rendered.text.count(closing, start):
+                end = len(rendered.case.messages)
+                script = _BALANCE.format(end=end, start=start, opening=opening.pattern, closing=closing)
+                yield Violation(UNBALANCED, role, field, script, [side("render", rendered)], len(rendered.ids) - 1)
                 return
 
 
+def _reasons(turn: Turn) -> bool:
+    """Whether the reply's reasoning is in the render. Without any, a template may write a lone closing tag."""
+    thoughts = [
+        word for slot, word in turn.trial.marked.marks if slot.path[1] == turn.index and slot.field == "reasoning"
+    ]
+    return any(word in turn.trial.marked.places for word in thoughts)
+
+
 @per_model
-def _call_tags(model: Model) -> list[tuple[str, str]]:
-    """Pairs that a conversation without calls never has: a pattern for `<call>` or `<call name=…`, and `</call>`."""
-    framing = model.framing()
-    usual = framing.render(specimens.user, specimens.reply).text + framing.render(specimens.user).text
-    markers = [it for it in model.dialect.markers if it not in usual and not model.think_markup.search(it)]
-    return [(rf"{re.escape(it[:-1])}[ =>]", f"</{it[1:]}") for it in markers if f"</{it[1:]}" in markers]
+def _paired_tags(model: Model) -> list[tuple[re.Pattern[str], str]]:
+    """A pattern for `<call>` or `<call name=…`, and `</call>`. The vocabulary may have a half that is missing."""
+    framing, written = model.framing(), model.dialect.markers
+    around_text = framing.lead + framing.tail
+    closings = {it for it in written if it.startswith("</") and it.endswith(">") and len(it) > len("</>")}
+    closings |= {f"</{it[1:]}" for it in written} & model.control_ids.keys()
+    # What frames every reply opens in the header or closes the turn, as `<s>` and `</s>` do.
+    inner = (it for it in closings - model.closers if it in model.dialect.think_closers or it not in around_text)
+    return [(re.compile(rf"<{re.escape(it[2:-1])}[ =>]"), it) for it in sorted(inner)]
+
+
+def placeholders(trial: Trial) -> Outcomes:
+    marker_of, text = dict(trial.dialect.media), trial.whole.text
+    for at, message in enumerate(trial.case.messages) if "media" in trial.traits else ():
+        # Where the message's text is lost too, `lossless` reports the parts as a whole.
+        if not isinstance(message.get("content"), list) or any(it.path[1] == at for it in trial.marked.missing):
+            continue
+        for number, part in enumerate(message["content"]):
+            if is_media_part(part) and (marker := marker_of.get(part["type"])):
+                without = trial.variant(trial.case.put(("messages", at, "content", number), REMOVE))
+                if not without.ok or text.count(marker) == without.text.count(marker) + 1:
+                    yield HELD
+                    continue
+                counts = (f"text({it}{trial.how}).count({marker!r})" for it in ("messages", "**twin"))
+                script = "assert refuses(messages) or {} == {} + 1".format(*counts)
+                sides = (side("case", trial.whole), side("without it", without))
+                yield Violation(PLACEHOLDERS, message["role"], "message", script, sides, twin=without.case)
 
 
 @register_property(
     "well-formed",
     family="format",
     inapplicable=lacks_text,
-    faults=[PYTHON_REPR, TWICE, UNESCAPED, REORDERED, REPEATED, MISCREDITED, TOOLS_AS_REPR, UNBALANCED],
+    faults=[*NOTATION_FAULTS, REORDERED, REPEATED, MISCREDITED, UNBALANCED, PLACEHOLDERS],
 )
 def well_formed(trial: Trial) -> Outcomes:
-    """No Python repr, doubly encoded or unescaped value, repeated or reordered text, or miscredited result."""
-    if not trial.whole.ok or not trial.marked.places:
-        return
-    yield from foreign_notation(trial)
-    yield from unescaped(trial)
-    yield from reordered(trial)
-    yield from repeated(trial)
-    yield from miscredited(trial)
-    yield from unbalanced(trial)
+    """Values are in the notation around them, and texts, results, placeholders and tags are in their place.
+
+    That rules out a Python repr, a doubly encoded or unescaped value, an HTML entity, repeated or reordered text, a
+    result labelled with another call, and an unclosed tag.
+    """
+    if trial.whole.ok and trial.marked.places:
+        for check in (notation_holds, reordered, repeated, miscredited, unbalanced, placeholders):
+            yield from check(trial)

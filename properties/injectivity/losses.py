@@ -10,6 +10,7 @@ from titofuzz.properties.injectivity.changes import (
     collides,
     value_changes,
 )
+from titofuzz.properties.injectivity.schemas import is_structure
 from titofuzz.properties.reasoning import inline_reasoning_ends, is_reasoning
 from titofuzz.properties.shared_faults import MARKUP, NORMALIZED
 from titofuzz.properties.trial import Trial
@@ -76,12 +77,20 @@ SWITCHED_OFF = Fault(
 )
 SCHEMA_DETAIL = Fault(
     "schema-detail",
-    "{subject} never reaches the ids",
+    "these keywords of a tool's schema never reach the ids: {subject}",
     "Write the schema with `tojson`.",
     once=True,
     severity="warning",
     excuse="the tool and its parameters' names do show",
     workaround="repeat what matters in the description",
+)
+SCHEMA_STRUCTURE = Fault(
+    "schema-structure",
+    "a parameter loses its type where that is given by {subject}",
+    "Write the schema with `tojson`, or resolve these keywords.",
+    once=True,
+    workaround="flatten schemas before sending them",
+    in_data="error",
 )
 PARAMETER_DESCRIPTION = Fault(
     "parameter-description",
@@ -138,7 +147,7 @@ SYSTEM_AS_USER = Fault("system-folded", "a system message is rendered as a user'
 
 LOSSES = [
     *(VANISHES, PART_LOST, ROLE, ORDER, NO_ROOM, NOT_A_CHAT, NAME_IN_ID, SWITCHED_OFF, SCHEMA_DETAIL, TYPES),
-    *(PARAMETER_DESCRIPTION, SYSTEM_UNUSED, NO_ROOM_TO_REASON, REASONING_OFF),
+    *(PARAMETER_DESCRIPTION, SYSTEM_UNUSED, NO_ROOM_TO_REASON, REASONING_OFF, SCHEMA_STRUCTURE),
     *(RESULT_AS_USER, OLD_REASONING, MARKUP, TRIMMED, NORMALIZED, IDS, IGNORED, SYSTEM_AS_USER),
 ]
 
@@ -172,7 +181,7 @@ def classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
     if field == "detail" and slot.path[6:] == ("description",):
         return PARAMETER_DESCRIPTION, field
     is_detail = field in ("type", "required", "detail")
-    return SCHEMA_DETAIL if is_detail else VANISHES, field
+    return VANISHES if not is_detail else SCHEMA_STRUCTURE if is_structure(slot.path) else SCHEMA_DETAIL, field
 
 
 def _id_shows(trial: Trial, name: Slot) -> bool:
@@ -195,7 +204,8 @@ def _widest_loss(trial: Trial, slot: Slot) -> str:
         own = [word for other, word in trial.marked.marks if other.path[:size] == slot.path[:size]]
         if trial.marked.rendered.ok and not any(word in trial.marked.places for word in own):
             return "tool" if slot.role == "tools" else "call"
-    if slot.role == "tools" and len(slot.path) > 5 and (slot.field == "parameter" or _parameter_is_lost(trial, slot)):
+    is_in_parameter = slot.role == "tools" and len(slot.path) > 5 and slot.path[4] == "properties"
+    if is_in_parameter and (slot.field == "parameter" or _parameter_is_lost(trial, slot)):
         return "parameter"
     return "argument" if slot.field == "key" else slot.field
 

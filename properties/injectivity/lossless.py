@@ -16,9 +16,12 @@ from titofuzz.properties.injectivity.changes import (
 from titofuzz.properties.injectivity.losses import (
     LOSSES,
     NOT_A_CHAT,
+    SCHEMA_DETAIL,
+    SCHEMA_STRUCTURE,
     classify,
     classify_structure,
 )
+from titofuzz.properties.injectivity.schemas import is_structure, lost_keywords
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
@@ -74,7 +77,7 @@ def _looks_altered(slot: Slot, render: str) -> bool:
     if slot.field == "argument" and not value:
         return True
     if slot.field in ("id", "required", "type", "detail"):
-        return False
+        return slot.field != "id" and len(slot.path) > 6 and is_structure(slot.path) and str(value) not in render
     if not isinstance(value, str):
         return to_json(value) not in render and str(value) not in render
     return value not in render and to_json(value)[1:-1] not in render
@@ -98,5 +101,7 @@ def _violation(trial: Trial, fault: Fault, slot: Slot, change: Change) -> Violat
     ids(messages{trial.how}) != ids(**twin{trial.how})
 ), "two different conversations give the same ids\""""
     subject = trial.dialect.other_task if fault is NOT_A_CHAT else None
+    if fault in (SCHEMA_DETAIL, SCHEMA_STRUCTURE):
+        subject = lost_keywords(trial.model, slot.path)
     sides = (side("case", trial.whole), side("twin", trial.variant(change.twin)))
     return Violation(fault, slot.role, slot.field, script, sides, twin=change.twin, path=slot.path, subject=subject)

@@ -32,6 +32,10 @@ def call_id(number: int) -> str:
     return f"call{number:05d}"
 
 
+def is_short_call_id(id: Any) -> bool:
+    return isinstance(id, str) and len(id) == len(call_id(0)) and id.isalnum()
+
+
 def make_call(name: str, arguments: Any, number: int = 1) -> dict[str, Any]:
     return {"id": call_id(number), "type": "function", "function": {"name": name, "arguments": arguments}}
 

@@ -89,5 +89,9 @@ def _tool_slots(function: dict[str, Any], path: Path) -> Iterator[Slot]:
         at = (*path, "parameters", "properties", name)
         yield Slot(at, "tools", "parameter", name)
         for inner, leaf in leaves(schema, at):
-            if isinstance(leaf, str) and "required" not in inner[len(at) :]:
-                yield Slot(inner, "tools", "type" if "type" in inner[len(at) :][-2:] else "detail", leaf)
+            if inner != at and "required" not in inner[len(at) :]:
+                is_type = isinstance(leaf, str) and "type" in inner[len(at) :][-2:]
+                yield Slot(inner, "tools", "type" if is_type else "detail", leaf)
+    if parameters.get("$defs"):
+        definitions = leaves(parameters["$defs"], (*path, "parameters", "$defs"))
+        yield from (Slot(inner, "tools", "detail", leaf) for inner, leaf in definitions if "type" not in inner[-1:])

@@ -84,7 +84,7 @@ class Search:
         return self.results(min(_LEAST_CASES, self.settings.examples))
 
     def results(self, least_cases: int = 1) -> list[Result]:
-        return [cell.result(least_cases) for cell in self.cells]
+        return [cell.result(1 if cell.property.is_exhaustive else least_cases) for cell in self.cells]
 
     def check(
         self,
@@ -95,7 +95,8 @@ class Search:
         is_new: bool = False,
         is_bulky: bool = False,
     ) -> None:
-        key = hash(case.key())
+        # A case that only some cells saw is still new to the others.
+        key = hash((case.key(), cells[0] if cells and thorough else None))
         if key in self._seen or not is_valid(case):
             return
         if len(self._seen) < _MAX_REMEMBERED:
@@ -109,8 +110,12 @@ class Search:
         trial = Trial(self.model, case, thorough=thorough)
         can_breed = trial.is_supported and GUESSED not in trial.traits
         for cell in self.cells if cells is None else cells:
-            runs = cell.is_open and (cell.property.any_feature or trial.is_supported)
-            if runs and cell.check(trial, self.on_finding) and can_breed and not is_bulky:
+            if not cell.is_open or not (cell.property.any_feature or trial.is_supported):
+                continue
+            if cell.property.is_exhaustive:
+                if thorough:  # Its own cases are, and so are stored counterexamples.
+                    cell.check(trial, self.on_finding)
+            elif cell.check(trial, self.on_finding) and can_breed and not is_bulky:
                 self._keep(self._parents[cell], case)
         if is_new or self.model.branches_reached() > reached:
             self.corpus.append(case)
@@ -153,7 +158,11 @@ class Search:
     def _fill_up(self) -> None:
         """Cells that few cases apply to get mutants of those that did."""
         for _ in range(self.settings.examples * _TRIES_PER_EXAMPLE):
-            short = [cell for cell in self.cells if cell.is_open and 0 < cell.cases < self.settings.examples]
+            short = [
+                cell
+                for cell in self.cells
+                if cell.is_open and self._parents[cell] and cell.cases < self.settings.examples
+            ]
             if not short:
                 return
             self._mutate(short, guided=False)

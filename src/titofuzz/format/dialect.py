@@ -64,6 +64,8 @@ class Dialect:
     """Each type of content part that it writes a placeholder for, with that placeholder."""
     documents: Support = Support.IGNORED
     switches: tuple[tuple[str, Any], ...] = ()
+    unlisted_switches: tuple[tuple[str, Any], ...] = ()
+    """Standard values of standard switches that it reads, and either refuses or does not name."""
 
     markers: tuple[str, ...] = ()
     """Control tokens and other structural strings that the template writes or looks for."""

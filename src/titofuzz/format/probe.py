@@ -9,7 +9,16 @@ from itertools import product
 from typing import Any
 
 from titofuzz.data.case import REMOVE, Case, Message, Tool
-from titofuzz.data.messages import MEDIA_TYPES, REASONING_FIELDS, ROLES, as_parts, calls_of, media_part, say
+from titofuzz.data.messages import (
+    MEDIA_TYPES,
+    REASONING_FIELDS,
+    ROLES,
+    STANDARD_SWITCHES,
+    as_parts,
+    calls_of,
+    media_part,
+    say,
+)
 from titofuzz.data.rendering import Render, Rendered
 from titofuzz.data.sequences import squeeze
 from titofuzz.format import specimens
@@ -83,7 +92,8 @@ def _learn_turns(prober: Prober) -> None:
     ]
     opening, listed = render(specimens.system, specimens.user), render(specimens.user, tools=specimens.tools)
     names_system = "system" in prober.clues.compared.get("role", [])
-    uses_tools = "tools" in prober.clues.used_variables or _is_misspelt("tools", prober.clues.used_variables)
+    used = prober.clues.used_variables
+    uses_tools = "tools" in used or _is_misspelt("tools", [it for it in used if it in prober.clues.variables])
     prober.learn(
         user=support(render(specimens.user), specimens.USER),
         system=_lost_unless_ignored(support(opening, specimens.SYSTEM), names_system, opening, render(specimens.user)),
@@ -256,7 +266,8 @@ def _learn_switches(prober: Prober, fixed: Collection[str]) -> None:
     for name in names if prober.render(specimens.user).ok else ():
         accepted = [value for value in _values(prober, name) if prober.render(specimens.user, kwargs={name: value}).ok]
         switches += [(name, value) for value in accepted[:_MAX_VALUES]]
-    prober.learn(switches=tuple(switches))
+    standard = [(name, value) for name in names for value in STANDARD_SWITCHES.get(name, ())]
+    prober.learn(switches=tuple(switches), unlisted_switches=tuple(it for it in standard if it not in switches))
 
 
 def _values(prober: Prober, name: str) -> list[Any]:
@@ -302,7 +313,7 @@ def _learn_reasoning(prober: Prober) -> None:
         prober.learn(reasoning_field=[*read, *REASONING_FIELDS][0], reasoning_shown_on=frozenset())
         given, without = (prober.render(specimens.user, it) for it in (_THINKING["reply"], specimens.reply))
         is_read = bool(read) or any(_is_misspelt(name, keys) for name in REASONING_FIELDS)
-        found = Support.REFUSED if given.failure and given.failure.refused else Support.IGNORED
+        found = Support.REFUSED if without.ok and given.failure and given.failure.refused else Support.IGNORED
         prober.learn(reasoning=_lost_unless_ignored(found, is_read, given, without))
     markup, closers = reasoning_markup(prober, settings, framed)
     prober.learn(think_markup=markup, think_closers=closers)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from titofuzz.data.messages import say
-from titofuzz.data.sequences import shared_length
+from titofuzz.data.sequences import shared_length, squeeze
 from titofuzz.format import specimens
 from titofuzz.format.markers import MARKER, are_partners, is_closing_tag, markers_in
 from titofuzz.format.marks import MARK, between
@@ -32,7 +32,7 @@ def reasoning_markup(
     known = markers_in([*prober.clues.literals, *prober.clues.needles])
     structure = _turn_structure(prober)
     openers = [it for kwargs in settings for it in _prefilled(prober, kwargs, known)]
-    closers = list(_splitting_needles(prober))
+    closers = [it for kwargs in settings for it in _splitting_needles(prober, kwargs, known)]
     if framed:
         opening, closing = _frame(prober, framed, structure)
         openers, closers = openers + opening, closers + closing
@@ -73,17 +73,16 @@ def _prefilled(prober: "Prober", kwargs: dict[str, Any], known: list[str]) -> It
             yield marker
 
 
-def _splitting_needles(prober: "Prober") -> Iterator[str]:
-    """Markers that the template looks for in a reply, to take what comes before them for reasoning."""
+def _splitting_needles(prober: "Prober", kwargs: dict[str, Any], known: list[str]) -> Iterator[str]:
+    """Markers that the template looks for in a reply, to drop or frame what comes before them."""
     for needle in markers_in(prober.clues.needles):
-        inline = say("assistant", specimens.REASONING + needle + specimens.REPLY)
-        text = prober.render(specimens.user, inline, specimens.follow_up).text
-        if (
-            specimens.REPLY in text
-            and inline["content"] not in text
-            and specimens.REASONING + specimens.REPLY not in text
-        ):
-            yield needle
+        for opener in ("", *(it for it in known if are_partners(it, needle) and not is_closing_tag(it))):
+            inline = say("assistant", opener + specimens.REASONING + needle + specimens.REPLY)
+            text = prober.render(specimens.user, inline, specimens.follow_up, specimens.last_reply, kwargs=kwargs).text
+            before = between(text, specimens.USER, specimens.REASONING)
+            is_framed = not opener and MARKER.findall(before) != MARKER.findall(_old_lead(prober, kwargs))
+            if specimens.REPLY in text and inline["content"] not in text and (not before or is_framed):
+                yield needle
 
 
 def _frame(prober: "Prober", framed: Framed, structure: set[str]) -> tuple[list[str], list[str]]:
@@ -93,8 +92,12 @@ def _frame(prober: "Prober", framed: Framed, structure: set[str]) -> tuple[list[
     closing = MARK.split(between(framed.text, specimens.REASONING))[0]
     calling = prober.render(specimens.user, specimens.calling, kwargs=framed.kwargs).text * framed.has_call
     usual = ordinary + between(calling, specimens.USER)
-    first = [it for it in MARKER.findall(closing)[:1] if it not in structure and is_closing_tag(it)]
-    return _unusual_pieces(opening, usual), [*first, *_unusual_pieces(closing, usual)]
+    first = [
+        it for it in MARKER.findall(closing)[:1] if it not in structure and (it not in calling or is_closing_tag(it))
+    ]
+    # A template may write the block, empty, in every turn.
+    last = [it for it in MARKER.findall(opening)[-1:] if first and it + first[0] in squeeze(usual)]
+    return [*last, *_unusual_pieces(opening, usual)], [*first, *_unusual_pieces(closing, usual)]
 
 
 def _unusual_pieces(text: str, usual: str) -> list[str]:
@@ -104,7 +107,14 @@ def _unusual_pieces(text: str, usual: str) -> list[str]:
         if marker and marker not in usual:
             found.append(marker)
         for line in filter(None, map(str.strip, following.splitlines())):
-            if line not in usual and any(map(str.isalpha, line)):
-                is_attached = marker and following.startswith(line)
-                found += [marker + line] if is_attached else [] if line.isalnum() else [line]
-    return found
+            if line in usual or not any(map(str.isalpha, line)):
+                continue
+            # The line may start with the role's name, which every turn has.
+            known = next((word[0] for word in re.finditer(r"^\w+", line) if marker + word[0] in usual), "")
+            if known and marker:
+                found.append(line.removeprefix(known).strip())
+            elif marker and following.startswith(line):
+                found.append(marker + line)
+            else:
+                found.append(line)
+    return [it for it in found if not it.isalnum()]

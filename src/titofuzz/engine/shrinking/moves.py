@@ -5,7 +5,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
-from titofuzz.data.messages import arguments_of, calls_of, make_tool, text_of
+from titofuzz.data.messages import arguments_of, call_id, calls_of, make_tool, text_of
 from titofuzz.data.slots import Slot, slots_of
 from titofuzz.format.dialect import Dialect
 from titofuzz.strategies.traits import UNUSUAL, tool_traits
@@ -175,9 +175,11 @@ def _cuts(text: str) -> Iterator[str]:
         size //= 2
 
 
-def shorten_names(case: Case, _: Dialect) -> Iterator[Case]:
+def shorten_names(case: Case, dialect: Dialect) -> Iterator[Case]:
     """A name, key or id changes everywhere at once, so that calls still match their tools and results."""
-    alphabets = {"name": "fghijklmn", "key": "xyzuvw", "parameter": "xyzuvw", "id": "123456789"}
+    # A template that reads ids may have a rule for them, and a shorter one would then fail for another reason.
+    ids = [call_id(number) for number in range(1, 10)] if "id" in dialect.fields_read else "123456789"
+    alphabets = {"name": "fghijklmn", "key": "xyzuvw", "parameter": "xyzuvw", "id": ids}
     named = [slot for slot in slots_of(case) if slot.field in alphabets]
     taken = {slot.value for slot in named}
     for slot in {slot.value: slot for slot in named}.values():

@@ -6,16 +6,17 @@ from json import loads
 from typing import Any
 
 from titofuzz.data.case import Case, Path
-from titofuzz.data.messages import REASONING_FIELDS, ROLES
+from titofuzz.data.messages import MEDIA_TYPES, REASONING_FIELDS, ROLES, call_id
 from titofuzz.data.slots import slots_of
 from titofuzz.format.dialect import Dialect
+from titofuzz.strategies.traits import LOOSE_SCHEMA_KEYS
 
 _STANDARD_WORDS = frozenset(
     {
         *(*ROLES, *REASONING_FIELDS, "role", "content", "tool_calls", "tool_call_id", "name", "id", "type", "text"),
         *("function", "arguments", "description", "parameters", "properties", "required", "items", "enum", "default"),
-        *("anyOf", "oneOf", "additionalProperties", "nullable", "string", "integer", "number", "boolean", "array"),
-        *("object", "null"),
+        *(*LOOSE_SCHEMA_KEYS, *MEDIA_TYPES, "nullable", "string", "integer", "number", "boolean", "array", "object"),
+        *("null", *map(call_id, range(1, 10))),
     }
 )
 
