@@ -265,8 +265,8 @@ def _schema_traits(schema: Any, depth: int) -> Iterator[str]:
 
 
 _ODD_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\xa0\u200b\u2028\u2029\u2581\ufeff\ufffd\U000f0000-\U0010ffff]")
-_IDENTIFIER = re.compile(r"[\w\-]+", re.ASCII)
-_FUNCTION_NAME = re.compile(r"[\w.\-]+", re.ASCII)
+_IDENTIFIER = re.compile(r"\w+(?:-+\w+)*", re.ASCII)
+_FUNCTION_NAME = re.compile(r"\w+(?:[.\-]+\w+)*", re.ASCII)
 _INDENTED = re.compile(r"[ \t]+\S(?:.*\S)?\n?", re.DOTALL)
 _PUNCTUATION = re.compile(r"[^\w ]")
 _LONG_TEXT = 32
