@@ -23,6 +23,24 @@ def grade(fault: Fault, traits: Collection[str], hurts: Collection[Use], uses: C
     return Grade(severity, [*own, *(excuse for _, excuse in lowering)])
 
 
+_CONVERSIONS = {
+    "content-form": "convert content to the form that the template takes",
+    "null-content": "send empty content in the form that the template takes",
+    "argument-form": "convert arguments to the form that the template takes",
+    "empty-field": "leave empty fields out",
+    "result-value": "send results as text",
+    "developer": "send developer messages as system",
+    "no-tool-list": "always pass the tool list",
+}
+"""Shapes that a server can convert without loss, before it renders."""
+
+
+def workaround_for(fault: Fault, traits: Collection[str]) -> str | None:
+    """A shrunk case keeps only the shapes that the fault needs, so converting any one of them avoids it."""
+    needed = sorted(UNUSUAL.intersection(traits))
+    return _CONVERSIONS[needed[0]] if needed and set(needed) <= _CONVERSIONS.keys() else fault.workaround
+
+
 def _excuses(
     fault: Fault, traits: Collection[str], hurts: Collection[Use], uses: Collection[Use]
 ) -> Iterator[tuple[Severity, Excuse]]:

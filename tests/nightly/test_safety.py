@@ -20,7 +20,9 @@ from titofuzz.reports.files import write_atomically
 def write_report(name, model="m", **keys):
     results = [{"model": model, "property": "renders", "status": "holds", "cases": 1}]
     models = [{"spec": {"name": model, "source": model}}]
-    Path(name).write_text(json.dumps({"format": 1, "seed": 0, "versions": {}, "results": results, "models": models} | keys))
+    Path(name).write_text(
+        json.dumps({"format": 1, "seed": 0, "versions": {}, "results": results, "models": models} | keys)
+    )
 
 
 @pytest.mark.parametrize("named", ["other.json", "new/folder/b.json", "../outside.json"])

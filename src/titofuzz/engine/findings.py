@@ -9,10 +9,10 @@ from titofuzz.data.sequences import shared_length
 from titofuzz.engine.blame import blame
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial, Violation
-from titofuzz.properties.severity import grade
+from titofuzz.properties.severity import grade, workaround_for
 from titofuzz.properties.violation import Fault, Side
 from titofuzz.reports.script import script_body, script_for_own_property
-from titofuzz.strategies.traits import UNSUPPORTED, UNUSUAL, WIRE, tier_of, traits_of
+from titofuzz.strategies.traits import UNSUPPORTED, UNUSUAL, tier_of, traits_of
 
 _SUBJECTS = {
     ("assistant", "reply"): "a reply",
@@ -29,21 +29,6 @@ _SUBJECTS = {
     ("tools", "required"): "a tool's list of required parameters",
     ("tools", "type"): "a parameter's type",
     ("tools", "detail"): "a detail of a parameter's schema",
-}
-_CONVERSIONS = {
-    "argument-form": "convert arguments to the template's own form",
-    "client-id": "replace call ids with nine letters and digits",
-    "content-form": "convert content to the template's own form",
-    "developer": "send developer messages as system",
-    "empty-field": "leave out empty fields",
-    "late-system": "move system text to the start",
-    "no-tool-list": "always pass the tool list",
-    "null-content": "replace null content with an empty string",
-    "omitted-field": "fill in optional fields",
-    "result-order": "answer every call, in call order",
-    "result-value": "pass results as strings",
-    "reused-id": "give every call its own id",
-    "role-order": "join messages of the same role",
 }
 
 
@@ -74,15 +59,9 @@ def describe(property: Property, trial: Trial, violation: Violation, uses: Colle
         hurts=list(hurts),
         remedy=fault.remedy,
         excuses=excuses,
-        workaround=fault.workaround or _workaround(traits),
+        workaround=workaround_for(fault, traits),
         usual=fault.usual,
     )
-
-
-def _workaround(traits: frozenset[str]) -> str | None:
-    """A fault that only another shape of the same conversation sets off is avoided by converting that shape."""
-    shapes = [_CONVERSIONS.get(trait) for trait in sorted(traits & WIRE)]
-    return next(filter(None, shapes), None)
 
 
 def refutation(model: Model, finding: Finding, violation: Violation) -> str | None:

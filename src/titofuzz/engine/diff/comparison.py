@@ -15,10 +15,10 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Blame
 from titofuzz.data.rendering import Place, Rendered
 from titofuzz.data.sequences import shared_length, squeeze
-from titofuzz.format.alignment import Hunk, Span, hunks
 from titofuzz.engine.diff.pair import Pair
 from titofuzz.engine.fingerprints import mask_of
 from titofuzz.errors import TitofuzzError
+from titofuzz.format.alignment import Hunk, Span, hunks
 from titofuzz.models.model import Model
 from titofuzz.models.renderer import Renderer
 from titofuzz.models.template import Template
