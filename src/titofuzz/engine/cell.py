@@ -23,6 +23,8 @@ class Cell:
         self.inapplicable: str | None = None
         self.failure: str | None = None
         """Why the property itself could not go on."""
+        self.foreseen: bool | None = None
+        """While a scout vouches that the case at hand shows nothing new: whether the property asserted on it."""
         try:
             if property.prepare:
                 with _pulsing(pulse):
@@ -37,6 +39,9 @@ class Cell:
 
     def check(self, trial: Trial, on_finding: Callable[[str, Finding], None]) -> bool:
         """Whether the property asserted anything on this case."""
+        if self.foreseen is not None:
+            self.cases += self.foreseen
+            return self.foreseen
         asserted = False
         try:
             for violation in list(self.property.outcomes(trial)):

@@ -53,6 +53,7 @@ class Search:
         self._started = time.monotonic()
         self._limit = max(60, settings.examples * _SECONDS_PER_EXAMPLE) + (settings.time or 0)
         self._used_before = time.process_time()
+        model.renderer.forget()
         for template in model.templates.values():
             template.reached.clear()
 
