@@ -1,6 +1,6 @@
 """What must hold. Each folder or module is a family; importing it registers its properties."""
 
-from titofuzz.properties import format, injectivity, mask, prefix, requests, round_trip, tito
+from titofuzz.properties import format, injectivity, mask, parity, prefix, requests, round_trip, tito
 from titofuzz.properties.registry import Property, register_property, select_properties
 from titofuzz.properties.trial import Scope, Trial
 from titofuzz.properties.violation import HELD, Fault, Violation
@@ -15,6 +15,7 @@ __all__ = [
     "format",
     "injectivity",
     "mask",
+    "parity",
     "prefix",
     "register_property",
     "requests",

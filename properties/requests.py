@@ -52,6 +52,7 @@ DOCUMENTS_IGNORED = Fault(
     workaround="put documents in a message",
     hurts=(),
     usual=True,
+    of_missing_feature=True,
 )
 DOCUMENTS_LOST = Fault(
     "documents-lost",
@@ -94,6 +95,7 @@ def _requests(model: Model) -> Iterator[Case]:
     uses=["serving"],
     inapplicable=lacks_text,
     faults=[OTHER_NAME, MAPPED, OVERRIDDEN, DOCUMENTS_IGNORED, DOCUMENTS_LOST, BY_POSITION],
+    any_feature=True,
     own_cases=_requests,
     is_exhaustive=True,
 )

@@ -31,8 +31,14 @@ _CONVERSIONS = {
     "result-value": "send results as text",
     "developer": "send developer messages as system",
     "no-tool-list": "always pass the tool list",
+    "client-id": "replace call ids with nine letters and digits",
+    "reused-id": "give every call an id of its own",
+    "omitted-field": "fill in optional fields",
+    "result-order": "answer every call, in call order",
+    "late-system": "move system text to the start",
+    "role-order": "join neighbouring messages of one role",
 }
-"""Shapes that a server can convert without loss, before it renders."""
+"""Shapes that a server can convert before it renders."""
 
 
 def workaround_for(fault: Fault, traits: Collection[str]) -> str | None:

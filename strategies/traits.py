@@ -68,7 +68,7 @@ def _features(dialect: Dialect) -> Iterator[tuple[str, Any]]:
         yield "tools", dialect.tools
     yield from (("system", dialect.system), ("reasoning", dialect.reasoning), ("calls", dialect.calls))
     yield from (("parallel-calls", dialect.parallel_calls), ("results", dialect.results))
-    yield "text-beside-call", dialect.text_beside_calls
+    yield from (("text-beside-call", dialect.text_beside_calls), ("documents", dialect.documents))
 
 
 def _switch_traits(case: Case, model: Model) -> Iterator[str]:

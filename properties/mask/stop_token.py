@@ -29,6 +29,7 @@ NEXT_HEADER = Fault(
     excuse="generation does stop, on the token that opens the next message",
     workaround="mask with titofuzz.assistant_mask",
     of_row=False,
+    hurts=("rl", "sft"),
 )
 UNKNOWN = Fault(
     "stop-unknown",

@@ -21,6 +21,7 @@ HISTORY = Fault(
     "adding the reply changes how the messages before it are rendered",
     "Render earlier messages the same way whether or not a reply follows.",
     workaround="train on titofuzz.turn_samples",
+    hurts=("rl", "sft"),
 )
 SEAM = Fault(
     "token-seam",
@@ -28,6 +29,7 @@ SEAM = Fault(
     _SEAM_REMEDY,
     "tokenizer",
     workaround="train on titofuzz.turn_samples",
+    hurts=("rl", "sft"),
 )
 RARE_SEAM = Fault(
     "rare-seam",
@@ -38,6 +40,7 @@ RARE_SEAM = Fault(
     severity="warning",
     excuse="the reply does not start with a letter; one that does is judged apart",
     workaround="train on titofuzz.turn_samples",
+    hurts=("rl", "sft"),
 )
 PREFILL = Fault(
     "prefill-differs",
@@ -47,6 +50,7 @@ PREFILL = Fault(
     severity="warning",
     excuse="the finished turn has the whole header, and lacks only what the prompt adds to it",
     workaround="train on titofuzz.turn_samples",
+    hurts=("rl", "sft"),
 )
 UNASKED_REASONING = Fault(
     "unasked-reasoning",
@@ -55,6 +59,7 @@ UNASKED_REASONING = Fault(
     severity="note",
     excuse="no model could write this reply after this prompt; the same reply without reasoning is judged apart",
     in_data="warning",
+    hurts=("rl", "sft"),
 )
 WHITESPACE = Fault(
     "prompt-whitespace",
@@ -64,6 +69,7 @@ WHITESPACE = Fault(
     severity="warning",
     excuse="only whitespace differs",
     workaround="train on titofuzz.turn_samples",
+    hurts=("rl", "sft"),
 )
 NO_PROMPT = Fault(
     "no-generation-prompt",
@@ -82,6 +88,7 @@ INSTRUCTIONS = Fault(
     severity="warning",
     excuse="every message stays in its place, and only instructions move",
     workaround="train on titofuzz.turn_samples",
+    hurts=("rl", "sft"),
 )
 CONTINUATION = Fault(
     "continuation",

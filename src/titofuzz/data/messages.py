@@ -97,6 +97,9 @@ def is_valid(case: Case) -> bool:
         else:
             awaited = len(calls_of(message))
     has_user = any(message["role"] == "user" for message in case.messages)
+    documents = case.kwargs.get("documents")
+    if documents is not None and not (isinstance(documents, list) and all(isinstance(it, dict) for it in documents)):
+        return False
     return has_user and all(_names_function(tool) for tool in case.tools or ())
 
 

@@ -1,17 +1,22 @@
 """Finds the template line behind a violation."""
 
-from itertools import accumulate
+from itertools import accumulate, islice
 
-from titofuzz.data.case import Path
+from titofuzz.data.case import Case, Path
 from titofuzz.data.finding import Blame
+from titofuzz.data.messages import as_parts
 from titofuzz.data.rendering import Place, Rendered
 from titofuzz.data.sequences import shared_length
+from titofuzz.format.marks import fresh_marks
 from titofuzz.models.model import Model
-from titofuzz.models.tracing import Trace, Write, trace
+from titofuzz.models.tracing import Trace, Write, render_against, trace
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import Violation
 
 Cause = tuple[Place, str]
+_MAX_FORCED = 60
+_FIELD_DEPTH = {"messages": 2, "tools": 1, "kwargs": 1}
+"""A path longer than this is inside one message, or is a tool or a document."""
 _WROTE = "this line wrote the text"
 
 
@@ -51,9 +56,12 @@ def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause
     if violation.excerpt is not None:
         return _write_at(_trace(model, first), max(0, first.text.find(violation.excerpt) + 1))[1].place, _WROTE
     if violation.path is not None:
-        recorded = _trace(model, first)
         is_lost = violation.twin is not None and violation.case is None
-        return (is_lost and _skipping_condition(recorded, violation.path)) or _last_reader(recorded, violation.path)
+        return (
+            _blame_loss(model, first, violation.twin, violation.path)
+            if is_lost
+            else _blame_text(model, first, violation.path)
+        )
     if len(renders) == 2 and first.text != renders[1].text:
         return blame_difference(model, *renders)
     if violation.mark is not None:
@@ -86,30 +94,44 @@ def _decisions_between(recorded: Trace, since: int, until: int) -> list[int]:
     ]
 
 
-def _skipping_condition(recorded: Trace, path: Path) -> Cause | None:
-    """The first condition, while the value's message was at hand, whose other side alone would have written it."""
-    template, reads = recorded.template, recorded.reads
-    steps = [step for step in (*["tools"] * (path[0] == "tools"), *path[2:]) if isinstance(step, str)]
-    ends = [*(read.decided for read in reads[1:]), len(recorded.decisions)]
-    at_hand = [(read.decided, end) for read, end in zip(reads, ends, strict=False) if read.path[:2] == path[:2]]
-    skipped: dict[str, Place] = {}
-    for start, end in at_hand or [(0, len(recorded.decisions))]:
-        for branch in recorded.decisions[start:end]:
-            for step in steps:
-                if step in template.may_write.get(branch, ()):
-                    # The value had another chance, so an earlier condition is not why it is lost.
-                    skipped.pop(step, None)
-                elif step in template.may_write.get(branch ^ 1, ()):
-                    skipped.setdefault(step, template.branches[branch][0])
-    return next(((place, "this condition passed over the code that writes it") for place in skipped.values()), None)
+def _blame_loss(model: Model, rendered: Rendered, twin: Case | None, path: Path) -> Cause | None:
+    """Whichever came later: a condition that is shown to decide, or a statement that was handed the value.
 
-
-def _last_reader(recorded: Trace, path: Path) -> Cause | None:
-    """The last line that read the value, or failing that, the nearest thing around it."""
-    for size in range(len(path), 1, -1):
-        exact = [read for read in recorded.reads if read.path == path[:size]]
-        near = exact or [read for read in recorded.reads if read.path[:size] == path[:size]]
-        if near:
-            reason = "the value was last read here" if exact and size == len(path) else "the last line to look near it"
-            return recorded.template.place_of(near[-1].python_line), reason
+    A condition decides if the case and its twin render differently once it is forced the other way.
+    """
+    recorded = _trace(model, rendered)
+    template, decisions = recorded.template, recorded.decisions
+    reads = [it for it in recorded.reads if len(it.path) > _FIELD_DEPTH[path[0]] and it.path == path[: len(it.path)]]
+    taker = next((it for it in reversed(reads) if not template.is_condition(template.place_of(it.python_line))), None)
+    since = taker.decided if taker else 0
+    nearest_first = dict.fromkeys([*reversed(_decisions_near(recorded, path, since)), *range(since, len(decisions))])
+    for at in islice(nearest_first, _MAX_FORCED):
+        place, outcome = template.branches[decisions[at]]
+        if outcome != "loop" and twin is not None:
+            ours, theirs = (render_against(model.renderer, it, rendered.prompt, at) for it in (rendered.case, twin))
+            if ours and theirs and ours != theirs:
+                return place, "it would show if this condition went the other way"
+    if taker:
+        return template.place_of(taker.python_line), "this line takes the value, and it does not come out"
+    for read in reads[::-1][:_MAX_FORCED]:
+        if render_against(model.renderer, rendered.case, rendered.prompt, read.decided) != rendered.text:
+            return template.place_of(read.python_line), "this condition tests the value, and nothing writes it"
     return None
+
+
+def _decisions_near(recorded: Trace, path: Path, since: int) -> list[int]:
+    """Those made while the value's message or tool was the last thing read. If it never was, all."""
+    reads = recorded.reads
+    ends = [*(read.decided for read in reads[1:]), len(recorded.decisions)]
+    spans = [(read.decided, end) for read, end in zip(reads, ends, strict=False) if read.path[:2] == path[:2]]
+    return [at for start, end in spans or [(0, len(recorded.decisions))] for at in range(max(start, since), end)]
+
+
+def _blame_text(model: Model, rendered: Rendered, path: Path) -> Cause | None:
+    """The line that writes a text, as a mark in its place shows."""
+    word = next(fresh_marks(rendered.case))
+    is_text = path[0] != "messages" or isinstance(rendered.case.get(path), str)
+    marked = model.render(rendered.case.put(path, word if is_text else as_parts(word)), rendered.prompt)
+    if word not in marked.text:
+        return None
+    return _write_at(_trace(model, marked), marked.text.index(word))[1].place, _WROTE

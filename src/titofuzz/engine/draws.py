@@ -1,6 +1,7 @@
 """Draws once with Hypothesis, for all models and properties."""
 
 import tempfile
+from unittest.mock import patch
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis.configuration import set_hypothesis_home_dir
@@ -13,7 +14,7 @@ MAX_DRAWS = 1_000
 
 
 def draw_sketches(run_seed: int, examples: int) -> list[Sketch]:
-    """Run this in a fresh process: Hypothesis mixes in literals from whichever local modules are imported."""
+    """In a process that has not used Hypothesis yet, a seed gives the same whatever else is imported or edited."""
     drawn: list[Sketch] = []
 
     # Every setting is spelled out, because Hypothesis changes its defaults when CI is set.
@@ -30,7 +31,9 @@ def draw_sketches(run_seed: int, examples: int) -> list[Sketch]:
     def collect(sketch: Sketch) -> None:
         drawn.append(sketch)
 
-    with tempfile.TemporaryDirectory() as scratch:
+    # Hypothesis mixes in literals from every local module, and has no setting against that.
+    no_literals = patch("hypothesis.internal.conjecture.providers.is_local_module_file", lambda _: False, create=True)
+    with no_literals, tempfile.TemporaryDirectory() as scratch:
         set_hypothesis_home_dir(scratch)
         collect()
         set_hypothesis_home_dir(None)

@@ -10,6 +10,7 @@ from titofuzz.data.messages import is_valid
 from titofuzz.data.report import Result
 from titofuzz.data.spec import Settings
 from titofuzz.engine.cell import Cell
+from titofuzz.engine.echoes import with_echoes_marked
 from titofuzz.errors import LimitError
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial
@@ -85,7 +86,9 @@ class Search:
         return self.results(min(_LEAST_CASES, self.settings.examples))
 
     def results(self, least_cases: int = 1) -> list[Result]:
-        return [cell.result(1 if cell.property.is_exhaustive else least_cases) for cell in self.cells]
+        return with_echoes_marked(
+            [cell.result(1 if cell.property.is_exhaustive else least_cases) for cell in self.cells], self.model
+        )
 
     def check(
         self,

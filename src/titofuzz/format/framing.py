@@ -103,11 +103,15 @@ class Framing:
         case = self.model.dialect.express(Case([say(role, text) for role, text in turns], None, self.kwargs))
         return self.model.render(case, turns[-1][0] != "assistant")
 
-    def is_after_last_text(self, prompt: Rendered, ending: str) -> bool:
-        """Whether these last characters of a prompt all come after the text of its last message."""
+    def is_generation_prompt(self, prompt: Rendered, ending: str) -> bool:
+        """Whether none of these last characters of a prompt is history: a message's text, or the token that closes it."""
+        if self.generation_prompt.endswith(ending):
+            return True
+        if self.model.stop_text.search(ending):
+            return False
         case = prompt.case
         key = (case.messages[-1]["role"], ending)
-        if ending and key not in self._prompt_endings:
+        if key not in self._prompt_endings:
             word = next(fresh_marks(case))
             last = self.model.dialect.express_message(case.messages[-1] | {"content": word})
             text = self.model.render(case.with_messages([*case.messages[:-1], last]), True).text
@@ -180,9 +184,7 @@ class Span:
         """
         if self.extends_prompt:
             return len(self.prompt.ids)
-        # A stop token there closes the message before, which is history and not prompt.
-        is_history = self.framing.model.stop_text.search(self.unwritten)
-        if is_history or not self.framing.is_after_last_text(self.prompt, self.unwritten):
+        if not self.framing.is_generation_prompt(self.prompt, self.unwritten):
             return None
         return shared_length(self.prompt.ids, self.closed.ids)
 

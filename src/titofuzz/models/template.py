@@ -1,7 +1,7 @@
 """A chat template, compiled for speed and with a probe on every branch."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from types import TracebackType
 from typing import Any
@@ -13,7 +13,7 @@ from jinja2.visitor import NodeTransformer
 from titofuzz.data.rendering import Place
 from titofuzz.data.report import Branch, Outcome
 from titofuzz.errors import LimitError, LoadError, first_line
-from titofuzz.format.clues import Clues, mine, names_in
+from titofuzz.format.clues import Clues, mine
 from titofuzz.models.codegen import PROBE
 from titofuzz.models.library import library_environment
 from titofuzz.models.places import parse_with_places
@@ -21,6 +21,7 @@ from titofuzz.models.sandbox import FastSandbox
 
 MAX_SOURCE_CHARS = 1_000_000
 _SURROGATE = re.compile("[\\ud800-\\udfff]")
+_CONDITION = re.compile(r"\s*(\{%[-+]?\s*(el)?if\b|(and|or)\b)")
 _FILENAME = "<chat template>"
 
 
@@ -50,8 +51,6 @@ class Template:
         probes = _Probes(self.places)
         tree = probes.visit(tree).set_environment(self.sandbox)
         self.branches: dict[int, tuple[Place, Outcome]] = probes.branches
-        self.may_write: dict[int, set[str]] = probes.may_write
-        """For a side of an `if`, the names and keys that are written somewhere on it."""
         self.has_generation_tags: bool = probes.has_generation_tags
         code = self.sandbox.compile(tree, filename=_FILENAME)
         self._compiled = self.sandbox.template_class.from_code(self.sandbox, code, self.sandbox.globals)
@@ -79,6 +78,9 @@ class Template:
         text = "…" * bool(line[: place.column].strip()) + line[place.column :].strip()
         return text if len(text) <= width else text[: width - 1] + "…"
 
+    def is_condition(self, place: Place) -> bool:
+        return bool(_CONDITION.match(self.lines[min(place.line, len(self.lines)) - 1], place.column))
+
     def missed(self) -> list[Branch]:
         branches = (it for number, it in self.branches.items() if number not in self.reached)
         return [Branch(place.line, outcome, self.quote(place), self.name) for place, outcome in branches]
@@ -101,9 +103,7 @@ class _Probes(NodeTransformer):
     def __init__(self, places: list[Place]) -> None:
         self.places = places
         self.branches: dict[int, tuple[Place, Outcome]] = {}
-        self.may_write: dict[int, set[str]] = {}
         self.has_generation_tags = False
-        self._written: dict[int, set[str]] = {}
         self._next = 0
 
     def _probe(self, test: nodes.Node, line: int, *outcomes: Outcome) -> nodes.Expr:
@@ -116,30 +116,9 @@ class _Probes(NodeTransformer):
         self.generic_visit(node)
         if not isinstance(node.test, nodes.Const):
             node.test = self._probe(node.test, node.lineno, "true", "false")
-        chain = [node, *node.elif_] if isinstance(node, nodes.If) else []
-        otherwise = self._names_written(node.else_) if isinstance(node, nodes.If) else set()
-        for link in reversed(chain):
-            then = self._names_written(link.body)
-            if isinstance(link.test, nodes.Filter) and link.test.name == PROBE:
-                taken = link.test.args[0].as_const()
-                self.may_write[taken], self.may_write[taken + 1] = then, otherwise
-            otherwise = otherwise | then
         return node
 
     visit_CondExpr = visit_If
-
-    def _names_written(self, body: Iterable[nodes.Node]) -> set[str]:
-        names: set[str] = set()
-        for node in body:
-            if id(node) not in self._written:
-                if isinstance(node, nodes.Output | nodes.For):
-                    found = names_in(node.iter if isinstance(node, nodes.For) else node)
-                else:
-                    found = set()
-                inner = (it for it in node.iter_child_nodes() if isinstance(it, nodes.Stmt))
-                self._written[id(node)] = found | self._names_written(inner)
-            names |= self._written[id(node)]
-        return names
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case, Path
@@ -75,6 +76,17 @@ def trace(renderer: Renderer, case: Case, prompt: bool) -> Trace:
         vars(sandbox).clear()
         vars(sandbox).update(original)
     return result
+
+
+def render_against(renderer: Renderer, case: Case, prompt: bool, decision: int) -> str:
+    """The text, had one decision of the trace gone the other way. Empty if the template then fails."""
+    template, made = renderer.template_for(case), count()
+    sandbox, reach = template.sandbox, template.sandbox.reach
+    sandbox.reach = lambda _: next(made) == decision or None  # type: ignore[assignment,return-value,unused-ignore]
+    try:
+        return renderer.render_afresh(case, prompt).text
+    finally:
+        sandbox.reach = reach
 
 
 def _note(result: Trace, path: Path, line: int, value: Any) -> Any:
