@@ -4,6 +4,7 @@ from titofuzz.format.chat_format import per_model
 from titofuzz.format.markers import markers_in
 from titofuzz.models.model import Model
 from titofuzz.properties.format.config_files import FILE_FAULTS, files_stand_alone
+from titofuzz.properties.format.processor import OTHER_TEMPLATE, processor_agrees
 from titofuzz.properties.format.untrained import UNTRAINED, UNTRAINED_STOP, read_embeddings, tokens_are_trained
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
@@ -86,6 +87,7 @@ def _nothing_to_compare(model: Model) -> str | None:
         PAD_IS_STOP,
         MARKER_SPLIT,
         LOADER,
+        OTHER_TEMPLATE,
         BYTE_ORDER_MARK,
         EOS_UNUSED,
         UNTRAINED_STOP,
@@ -97,8 +99,8 @@ def _nothing_to_compare(model: Model) -> str | None:
 def tokenizer_config(trial: Trial) -> Outcomes:
     """One BOS, pad is not a stop token, markers are single tokens, and AutoTokenizer agrees with tokenizer.json.
 
-    Each config file is also right for a program that reads no other. With --weights, the control
-    tokens that the template writes have trained embeddings too.
+    Each config file is also right for a program that reads no other, and a processor's template gives the same ids.
+    With --weights, the control tokens that the template writes have trained embeddings too.
     """
     if not trial.whole.ok or not trial.whole.text:
         return
@@ -109,6 +111,7 @@ def tokenizer_config(trial: Trial) -> Outcomes:
         yield _markers_are_tokens(trial)
         yield _file_agrees(trial)
         yield from files_stand_alone(trial)
+        yield from processor_agrees(trial)
         yield from tokens_are_trained(trial)
 
 

@@ -104,7 +104,7 @@ class Framing:
         return self.model.render(case, turns[-1][0] != "assistant")
 
     def is_generation_prompt(self, prompt: Rendered, ending: str) -> bool:
-        """Whether none of these last characters of a prompt is history: a message's text, or the token that closes it."""
+        """Whether none of these last characters of a prompt is a message's text, or the token that closes it."""
         if self.generation_prompt.endswith(ending):
             return True
         if self.model.stop_text.search(ending):
