@@ -112,7 +112,7 @@ class Comparer:
         if self._is_another_template and ours != theirs:
             yield Difference(faults.EVERY_PROMPT, hunks=tuple(hunks(ours, theirs)))
             return
-        bos = str(explainer.given.get("bos_token", model.tokenizer.bos_token) or "")
+        bos = [model.tokenizer.bos_token, served(model).engine.special_tokens.get("bos_token")]
         for fault, subject, found in (
             residues(ours, theirs, rendered.case, bos, self._standing) if ours != theirs else ()
         ):

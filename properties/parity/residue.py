@@ -36,11 +36,13 @@ def landmarks(ours: str, hunk: Hunk) -> set[Landmark]:
     return {(hunk.old, hunk.new, f"{ours[: hunk.old_at][-6:]}^"), (hunk.old, hunk.new, f"^{ours[end : end + 6]}")}
 
 
-def residues(ours: str, theirs: str, case: Case, bos: str, standing: Collection[Landmark]) -> Iterator[Residue]:
-    """`standing` are the differences that the simplest prompt has."""
+def residues(
+    ours: str, theirs: str, case: Case, bos: Collection[str | None], standing: Collection[Landmark]
+) -> Iterator[Residue]:
+    """`bos` are the BOS tokens of both sides, and `standing` the differences that the simplest prompt has."""
     rest = []
     for hunk in hunks(ours, theirs):
-        if bos and hunk.old_at <= len(bos) and (hunk.old + hunk.new).strip() == bos:
+        if (token := (hunk.old + hunk.new).strip()) in bos and token and hunk.old_at <= len(token):
             yield Residue(faults.BOS, None, [hunk])
         elif any(it in standing for it in landmarks(ours, hunk)):
             yield Residue(faults.EVERY_PROMPT, None, [hunk])

@@ -11,6 +11,7 @@ LLAMA_CPP, VLLM, MISTRAL_COMMON = "llama.cpp", "vllm", "mistral-common"
 FORMS = "llama.cpp, llama.cpp=FILE.gguf, llama.cpp=URL, vllm=URL, mistral-common or MODULE:FUNCTION"
 
 _NAMES = {"llamacpp": LLAMA_CPP, "vllm": VLLM, "mistralcommon": MISTRAL_COMMON}
+_WORD = re.compile(r"[\w.-]+")
 _FUNCTION = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
@@ -32,7 +33,7 @@ def parse_engine(text: str) -> EngineChoice:
         return EngineChoice(given)
     name = _NAMES.get(re.sub(r"[-_.]", "", given.lower()))
     if name is None:
-        problem = "a URL needs its engine's name before it" if "/" in given else f"no engine is named {given!r}"
+        problem = f"no engine is named {given!r}" if _WORD.fullmatch(given) else "that is no engine"
         raise UsageError(f"{problem}; give {FORMS}")
     if name == MISTRAL_COMMON and "://" in target:
         raise UsageError("mistral-common runs in this process; give it a tokenizer file or nothing, not a URL")
