@@ -51,6 +51,11 @@ def without_credentials[Choice: str | Callable[..., Any] | None](engine: Choice)
     return re.sub(r"(?<=://).*@", "", engine) if isinstance(engine, str) else engine
 
 
+def brings_parser(engine: object) -> bool:
+    """Whether the call round trip uses this engine's parser, where no other was chosen."""
+    return isinstance(engine, str) and engine.strip().lower().partition("=")[0].strip() == VLLM
+
+
 def _is_url(text: str) -> bool:
     try:
         parts = urlsplit(text)

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from titofuzz.data.engine_choice import LLAMA_CPP, MISTRAL_COMMON, VLLM, EngineChoice, parse_engine, without_credentials
+from titofuzz.data.engine_choice import (
+    LLAMA_CPP,
+    MISTRAL_COMMON,
+    VLLM,
+    EngineChoice,
+    brings_parser,
+    parse_engine,
+    without_credentials,
+)
 from titofuzz.data.paths import portable_path
 from titofuzz.format.chat_format import per_model
 from titofuzz.models.gguf_file import read_gguf
@@ -17,9 +25,20 @@ from titofuzz.subjects.engines.llama_cpp import OwnLlamaCpp, RemoteLlamaCpp
 from titofuzz.subjects.engines.mistral_common import MistralCommon
 from titofuzz.subjects.engines.protocol import Engine, EngineError, Prompt, Request
 from titofuzz.subjects.engines.vllm import Vllm
-from titofuzz.subjects.subjects import own_function
+from titofuzz.subjects.subjects import Subject, own_function
 
-__all__ = ["Engine", "EngineError", "Prompt", "Request", "Served", "connect", "disconnect", "disconnecting", "served"]
+__all__ = [
+    "Engine",
+    "EngineError",
+    "Prompt",
+    "Request",
+    "Served",
+    "connect",
+    "disconnect",
+    "disconnecting",
+    "served",
+    "served_parser",
+]
 
 _open: dict[tuple[object, ...], tuple[Engine, Any]] = {}
 """At most one. The tokenizer is held so that its id stays its own."""
@@ -93,6 +112,16 @@ def served(model: Model) -> Served:
     shown = f"{parsed.name}={portable_path(Path(parsed.file).expanduser())}" if parsed.file else choice
     words = [repr(without_credentials(shown)), "tokenizer", *(f"{key}={value!r}" for key, value in options.items())]
     return Served(connect(choice, model.tokenizer, **options), f"{opening}engine = connect({', '.join(words)})\n")
+
+
+def served_parser(model: Model) -> Subject | None:
+    """The parsers of the model's engine, if it lets them be called."""
+    if model.stand_in or not brings_parser(model.spec.engine):
+        return None
+    engine, source = served(model).engine, served(model).source
+    if not (isinstance(engine, Vllm) and engine.parses_calls()):
+        return None
+    return Subject(f"{engine.name}'s parser", engine.parse, model, f"{source}parser = engine.parse\n", "engine")
 
 
 def _options(model: Model, choice: EngineChoice) -> dict[str, Any]:
