@@ -12,7 +12,7 @@ from jinja2.filters import FILTERS
 from jinja2.tests import TESTS
 
 PROBE = "_branch_probe"
-"""A pseudo-filter that reports which way a condition went."""
+"""A pseudo-filter that reports which way a condition went. If `reach` returns anything, it goes the other way."""
 NUMBERED = "_numbered"
 """A filter that pairs each item of a loop with its position."""
 
@@ -45,9 +45,9 @@ class Generator(CodeGenerator):
     def visit_Filter(self, node: nodes.Filter, frame: Frame) -> None:
         if node.node is not None and node.name == PROBE:
             branch = node.args[0].as_const()
-            self.write(f"((environment.reach({branch}) or True) if ")
+            self.write(f"((environment.reach({branch}) is None) if ")
             self._visit_condition(node.node, frame)
-            self.write(f" else (environment.reach({branch + 1}) or False))")
+            self.write(f" else (environment.reach({branch + 1}) is not None))")
         elif node.node is not None and node.name == "trim" and _is_bare(node) and self._is_stock_trim():
             self.write("(holder.strip() if type(holder := ")
             self.visit(node.node, frame)
