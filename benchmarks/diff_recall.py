@@ -115,22 +115,9 @@ def changing_mutants(tokenizer, source, witnesses, count, chance):
     return chosen, silent
 
 
-class Seen(BaseException):
-    """Ends the search at its first difference, since the rest cannot change the count."""
-
-
-class UntilSeen(DiffSearch):
-    def _record(self, *_):
-        raise Seen
-
-
 def is_seen(old, new, sketches):
     pair = load_pair(resolve(str(old)), resolve(str(new)), None, load_model)
-    try:
-        UntilSeen(pair, ASPECTS, Settings()).run(sketches, "")
-    except Seen:
-        return True
-    return False
+    return any(it.findings for it in DiffSearch(pair, ASPECTS, Settings()).run(sketches, "", until_different=True))
 
 
 def main():

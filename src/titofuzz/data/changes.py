@@ -7,8 +7,12 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding
 
 CHANGES_FORMAT = 1
-ASPECTS = ("ids", "masks", "refusals")
-"""In which two models can differ."""
+ASPECTS = {
+    "ids": "A conversation that both models render gives the same ids.",
+    "masks": "Over the same ids, the generation tags of both templates give the same mask.",
+    "refusals": "A conversation that one model renders, the other renders too.",
+}
+"""In which two models can differ, each with what holds if they do not."""
 
 type OutputKind = Literal["text", "ids", "mask", "outcome"]
 

@@ -64,6 +64,12 @@ class Retester:
             return "the template writes nothing for its case"
         if self.model.dialect.user is not Support.SUPPORTED:
             return "the template does not show what a user says"
+        if trial.marked.rendered.ok:
+            marked = [(slot.path[1], it) for slot, it in trial.marked.marks if slot.path[0] == "messages"]
+            if hidden := {at for at, _ in marked} - {at for at, word in marked if word in trial.marked.places}:
+                return (
+                    f"the template shows nothing of the {trial.case.messages[min(hidden)]['role']} message in its case"
+                )
         return None if trial.is_supported else "the template leaves out a feature that its case uses"
 
     def _heir(self, entry: KnownFinding, own: Result) -> Shown | None:

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher, get_close_matches
 from functools import cache, cached_property
 from itertools import accumulate, groupby
@@ -105,6 +105,12 @@ class Version:
         return mask_of(self.model, self.rendered.case, self.rendered.prompt)
 
     @cached_property
+    def spans(self) -> tuple[str, list[tuple[int, int]]] | None:
+        """The text, and its stretches that are inside generation tags. None if only the real mask can tell."""
+        spans = self.model.renderer.generation_spans(self.rendered.case, self.rendered)
+        return None if spans is None else (self.rendered.text, spans)
+
+    @cached_property
     def _writes(self) -> tuple[list[int], list[Place]]:
         """Where each write ends, and its place. A full trace also watches every read, at four times the cost."""
         chunks: Any = self.template.chunks(self.model.renderer.variables(self.rendered.case, self.rendered.prompt))
@@ -122,7 +128,9 @@ class Version:
         )
 
 
-class Cause(NamedTuple):
+class Root(NamedTuple):
+    """Differences with the same root have one cause."""
+
     aspect: str
     kind: str
     place: Any = None
@@ -130,7 +138,7 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True)
 class Difference:
-    cause: Cause
+    root: Root
     kind: str
     blame: Blame
     old: Version
@@ -150,15 +158,47 @@ class Comparison:
     def versions(self, case: Case, prompt: bool) -> tuple[Version, Version]:
         return Version("old", self.pair.old, case, prompt), Version("new", self.pair.new, case, prompt)
 
+    def edits(self) -> list[Edit]:
+        """Those that can be made one at a time. A rewrite has none."""
+        old, new = self.pair.old.templates, self.pair.new.templates
+        return [edit for name in old.keys() & new.keys() for edit in self._edits(old[name], new[name])]
+
+    def can_compare(self, aspect: str, old: Version, new: Version) -> bool:
+        """Masks line up only over the same ids."""
+        if aspect == "refusals":
+            return True
+        return old.rendered.ok and new.rendered.ok and (aspect == "ids" or self._has_same_ids(old, new))
+
+    def _has_same_ids(self, old: Version, new: Version) -> bool:
+        is_same_text = self.pair.shares_vocabulary and old.rendered.text == new.rendered.text
+        return is_same_text or old.rendered.ids == new.rendered.ids
+
     def differences(self, aspect: str, old: Version, new: Version) -> Iterator[Difference]:
         if aspect == "refusals":
             yield from _refusals(old, new)
         elif old.rendered.ok and new.rendered.ok:
             if aspect == "masks":
-                yield from _masks(old, new)
-            elif old.rendered.ids != new.rendered.ids:
+                yield from self._masks(old, new)
+            elif not self._has_same_ids(old, new):
                 yield from (self._text(old, new, hunk) for hunk in hunks(old.rendered.text, new.rendered.text))
                 yield from () if self.pair.shares_vocabulary else _tokens(old, new)
+
+    def _masks(self, old: Version, new: Version) -> Iterator[Difference]:
+        tagged = [side for side in (old, new) if side.template.has_generation_tags]
+        if len(tagged) == 1 and 1 in tagged[0].mask:
+            kind, at = f"only-{tagged[0].label}-has-tags", tagged[0].mask.index(1)
+            blame = _blame_token(tagged[0], at)
+            yield Difference(Root("masks", kind), kind, blame, old, new, mark=at)
+        elif len(tagged) == 2 and self._has_same_ids(old, new):
+            # The real mask costs many renders, and the same tokens under the same spans give the same one.
+            if self.pair.shares_vocabulary and old.spans is not None and old.spans == new.spans:
+                return
+            at = 0
+            for gain, run in groupby(map(int.__sub__, new.mask, old.mask)):
+                if gain:
+                    kind, blame = "trains-more" if gain > 0 else "trains-less", _blame_token(new, at)
+                    yield Difference(Root("masks", kind, (new.template, blame.line)), kind, blame, old, new, mark=at)
+                at += len(list(run))
 
     def _text(self, old: Version, new: Version, hunk: Hunk) -> Difference:
         kind = "whitespace" if squeeze(hunk.old) == squeeze(hunk.new) else "text"
@@ -166,14 +206,18 @@ class Comparison:
         edit = self._edit_behind(old, new, hunk, *places.values())
         side = new if hunk.new else old
         if edit is None:
-            cause = Cause("ids", kind, (side.template, places[side].line))
-            return Difference(cause, kind, side.blame(places[side], _WROTE), old, new, hunk)
+            root = Root("ids", kind, (side.template, places[side].line))
+            other = old.blame(places[old], "") if hunk.old and hunk.new else None
+            return Difference(root, kind, replace(side.blame(places[side], _WROTE), counterpart=other), old, new, hunk)
         side, (start, end) = (old, edit.old_stretch) if edit.is_removal else (new, edit.new_stretch)
         place = places[side] if start <= places[side] < end else start
         reason = "removing this makes the difference" if edit.is_removal else "the edit here makes the difference"
         # A block that was rewritten as a whole can hold several causes.
-        cause = Cause("ids", "edit", edit) if edit.is_one_tag else Cause("ids", kind, (edit, place.line))
-        return Difference(cause, kind, side.blame(place, reason), old, new, hunk, edit)
+        root = Root("ids", "edit", edit) if edit.is_one_tag else Root("ids", kind, (edit, place.line))
+        start, end = edit.old_stretch
+        other = old.blame(places[old] if start <= places[old] < end else start, "") if start != end else None
+        blame = replace(side.blame(place, reason), counterpart=None if edit.is_removal else other)
+        return Difference(root, kind, blame, old, new, hunk, edit)
 
     def _edit_behind(self, old: Version, new: Version, hunk: Hunk, *places: Place) -> Edit | None:
         # The text before the hunk tells apart two tags on one line that were edited alike.
@@ -196,8 +240,8 @@ def _refusals(old: Version, new: Version) -> Iterator[Difference]:
     side = old if new.rendered.ok else new
     if old.rendered.ok != new.rendered.ok and (failure := side.rendered.failure):
         kind = f"{side.label}-{'refuses' if failure.refused else 'crashes'}"
-        cause = Cause("refusals", kind, (side.template, failure.place, failure.type))
-        yield Difference(cause, kind, side.blame(failure.place, "this line raised"), old, new)
+        root = Root("refusals", kind, (side.template, failure.place, failure.type))
+        yield Difference(root, kind, side.blame(failure.place, "this line raised"), old, new)
 
 
 def _tokens(old: Version, new: Version) -> Iterator[Difference]:
@@ -208,22 +252,7 @@ def _tokens(old: Version, new: Version) -> Iterator[Difference]:
         controls = {id in model.added_tokens for model, counts in unmatched for id in counts} or {False}
         for kind in sorted("control-tokens" if is_control else "tokenization" for is_control in controls):
             mark = shared_length(old.rendered.ids, new.rendered.ids)
-            yield Difference(Cause("ids", kind), kind, Blame("tokenizer"), old, new, mark=mark)
-
-
-def _masks(old: Version, new: Version) -> Iterator[Difference]:
-    tagged = [side for side in (old, new) if side.template.has_generation_tags]
-    if len(tagged) == 1 and 1 in tagged[0].mask:
-        kind, at = f"only-{tagged[0].label}-has-tags", tagged[0].mask.index(1)
-        blame = _blame_token(tagged[0], at)
-        yield Difference(Cause("masks", kind), kind, blame, old, new, mark=at)
-    elif len(tagged) == 2 and old.rendered.ids == new.rendered.ids:
-        at = 0
-        for gain, run in groupby(map(int.__sub__, new.mask, old.mask)):
-            if gain:
-                kind, blame = "trains-more" if gain > 0 else "trains-less", _blame_token(new, at)
-                yield Difference(Cause("masks", kind, (new.template, blame.line)), kind, blame, old, new, mark=at)
-            at += len(list(run))
+            yield Difference(Root("ids", kind), kind, Blame("tokenizer"), old, new, mark=mark)
 
 
 def _blame_token(side: Version, at: int) -> Blame:

@@ -55,7 +55,7 @@ assert (before is None) == (after is None), f"only one of them renders it: old {
 def describe_difference(pair: Pair, differences: list[Difference], traits: frozenset[str]) -> Finding:
     """The first difference leads. The others have the same smallest conversation, so they get a line each."""
     first = differences[0]
-    rendered, aspect, tier = first.new.rendered, first.cause.aspect, tier_of(traits)
+    rendered, aspect, tier = first.new.rendered, first.root.aspect, tier_of(traits)
     own = [side.spec.kwargs for side in (pair.old, pair.new)]
     apart = {key for ours, theirs in (own, own[::-1]) for key in ours if key not in theirs or ours[key] != theirs[key]}
     shared = {key: it for key, it in (pair.old.kwargs | pair.new.kwargs).items() if key not in apart}
@@ -102,9 +102,9 @@ def _also(difference: Difference) -> str:
 
 def _strips(difference: Difference) -> list[Strip]:
     sides, hunk = (difference.old, difference.new), difference.hunk
-    if difference.cause.aspect == "refusals":
+    if difference.root.aspect == "refusals":
         return []
-    if difference.cause.aspect == "masks":
+    if difference.root.aspect == "masks":
         shown = [side for side in sides if side.template.has_generation_tags]
         return [_strip(side, difference.mark, side.mask) for side in shown]
     if hunk is None:

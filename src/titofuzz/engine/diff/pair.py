@@ -23,6 +23,12 @@ class Pair:
     """Python that builds the tokenizers `old` and `new` without titofuzz."""
     shares_vocabulary: bool
 
+    @property
+    def is_edited(self) -> bool:
+        """Whether the sides differ in their templates or keywords, and not in their tokenizers alone."""
+        old, new = ([side.kwargs, *(it.source for it in side.templates.values())] for side in (self.old, self.new))
+        return old != new
+
 
 def load_pair(old: ModelSpec, new: ModelSpec, host: ModelSpec | None, load: Callable[[ModelSpec], Model]) -> Pair:
     """A bare template takes the tokenizer of `host`, or else of the other side. Two share one stand-in vocabulary."""

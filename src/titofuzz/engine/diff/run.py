@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from titofuzz.data.changes import ASPECTS
 from titofuzz.data.report import FORMAT, ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.diff.pair import Pair, load_pair
@@ -11,6 +12,7 @@ from titofuzz.engine.diff.search import DiffSearch
 from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.job import load_guarded, record_of
 from titofuzz.engine.pool import LOADING_SECONDS, Pool
+from titofuzz.engine.processes import DRAWING
 from titofuzz.engine.run import library_versions
 from titofuzz.engine.worker import Link
 from titofuzz.errors import LoadError, TitofuzzError
@@ -52,7 +54,7 @@ def diff_models(
     old: ModelSpec, new: ModelSpec, aspects: Sequence[str], settings: Settings, host: ModelSpec | None = None
 ) -> Report:
     """A report with a cell for each aspect. `host` lends its tokenizer to bare templates."""
-    with Pool(1) as pool, Pool(1, preload="pass") as fresh:
+    with Pool(1) as pool, Pool(1, preload=DRAWING) as fresh:
         sketches = fresh.call(lambda _: pickle.dumps(draw_sketches(settings.seed, settings.examples)))
         try:
             records, results = pool.call(_Compare(old, new, host, aspects, settings, sketches))
@@ -62,7 +64,8 @@ def diff_models(
                 raise
             records = []
             results = [Result(_title(old, new), aspect, "unchecked", reason=str(error)) for aspect in aspects]
-    return Report(FORMAT, settings.seed, library_versions(), results, records)
+    definitions = {aspect: ASPECTS[aspect] for aspect in aspects}
+    return Report(FORMAT, settings.seed, library_versions(), results, records, definitions=definitions)
 
 
 def _title(old: ModelSpec, new: ModelSpec) -> str:

@@ -1,16 +1,18 @@
 """Runs the usual search from each side in turn, and keeps the smallest conversation for each cause."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
 from titofuzz.data.case import Case
-from titofuzz.data.finding import TIERS, USES, Finding
+from titofuzz.data.finding import USES, Finding
+from titofuzz.data.messages import is_valid
 from titofuzz.data.report import Result
 from titofuzz.data.spec import Settings
-from titofuzz.engine.diff.comparison import Cause, Comparison, Difference, Version
+from titofuzz.engine.causes import Cause, Causes, Symptom, wildness
+from titofuzz.engine.diff.comparison import Comparison, Difference, Root, Version
 from titofuzz.engine.diff.describing import describe_difference, is_confirmed
+from titofuzz.engine.diff.extremes import Extremes
 from titofuzz.engine.diff.pair import Pair
 from titofuzz.engine.search import Search
 from titofuzz.engine.shrinking.reducer import reduce
@@ -19,7 +21,6 @@ from titofuzz.models.model import Model
 from titofuzz.properties import HELD, Property, Trial
 from titofuzz.properties.violation import Outcomes
 from titofuzz.strategies.sketch import Sketch
-from titofuzz.strategies.traits import GUESSED, tier_of, traits_of
 
 MAX_CAUSES = 30
 """For one aspect. Unrelated templates differ everywhere, and a longer list would tell no more."""
@@ -27,99 +28,108 @@ _MAX_SHRINKS = 4
 _SHORT_MESSAGES, _SHORT_BYTES = 6, 1_500
 
 
-class _Size(NamedTuple):
-    wildness: int
-    unusual_prompt: bool
-    messages: int
-
-
-@dataclass(frozen=True)
-class _Example:
-    size: _Size
-    traits: frozenset[str]
-    difference: Difference
-
-
 class DiffSearch:
     """The aspects are ids, masks and refusals."""
 
     def __init__(
-        self, pair: Pair, aspects: Sequence[str], settings: Settings, pulse: Callable[[], None] = lambda: None
+        self, pair: Pair, aspects: Collection[str], settings: Settings, pulse: Callable[[], None] = lambda: None
     ) -> None:
         self.pair, self.aspects, self.settings, self.pulse = pair, aspects, settings, pulse
         self._comparison = Comparison(pair)
-        self._examples: dict[str, dict[Cause, _Example]] = {aspect: {} for aspect in aspects}
-        self._shrinks: Counter[tuple[Cause, int]] = Counter()
+        self._causes = Causes[Difference](_MAX_SHRINKS)
+        self._roots: dict[str, set[Root]] = {aspect: set() for aspect in aspects}
         self._compared: dict[str, set[int]] = {aspect: set() for aspect in aspects}
+        self._seen: set[int] = set()
         self._overflowed: set[str] = set()
 
     def run(self, sketches: Sequence[Sketch], name: str, until_different: bool = False) -> list[Result]:
         """Each side has its own dialect, markers and branches, so each leads the search once.
 
-        With `until_different`, one side's search is enough if it finds anything.
+        With `until_different`, the search ends after the first stage that finds anything.
         """
         agreement = Property("diff", "custom", self._check, USES, None, (), any_feature=True)
         settings = replace(self.settings, time=self.settings.time and self.settings.time / 2)
         failure = None
-        for model in (self.pair.old, self.pair.new):
-            try:
-                (cell,) = Search(model, [agreement], settings, pulse=self.pulse).run(sketches)
-            except LimitError as error:  # What was found until then still stands.
-                failure = str(error)
-                break
-            failure = failure or (cell.reason if cell.status == "unchecked" else None)
-            if until_different and any(self._examples.values()):
-                break
+        try:
+            for model, other in ((self.pair.old, self.pair.new), (self.pair.new, self.pair.old)):
+                search = Search(model, [agreement], settings, pulse=self.pulse)
+                (cell,) = search.run(sketches)
+                failure = failure or (cell.reason if cell.status == "unchecked" else None)
+                if not (until_different and any(self._roots.values())) and self._has_silent_edits():
+                    self._try_extremes(search, Extremes(model, other))
+                if until_different and any(self._roots.values()):
+                    break
+        except LimitError as error:  # What was found until then still stands.
+            failure = str(error)
         return [self._result(name, aspect, failure) for aspect in self.aspects]
 
+    def _has_silent_edits(self) -> bool:
+        """Whether the templates differ in a place that no difference has been traced to."""
+        if not any(self._roots.values()):
+            return self.pair.is_edited
+        traced = {cause.example.edit for root in self._roots.get("ids", ()) for cause in self._causes.of_kind(root)}
+        return not traced.issuperset(self._comparison.edits())
+
+    def _try_extremes(self, search: Search, extremes: Extremes) -> None:
+        for case in [it for it in search.corpus if is_valid(it)]:
+            for extreme in filter(is_valid, extremes.of(case)):
+                self.pulse()
+                self._compare(Trial(search.model, extreme))
+
     def _check(self, trial: Trial) -> Outcomes:
+        self._compare(trial)
+        yield HELD
+
+    def _compare(self, trial: Trial) -> None:
+        key = hash(trial.case.key())
         for prompt in (trial.awaits_reply, not trial.awaits_reply):
+            if key in self._seen:  # The other side's search has compared it, but this one must see its branches.
+                trial.model.renderer.render_afresh(trial.case, prompt)
+                continue
             old, new = self._comparison.versions(trial.case, prompt)
             for aspect in self.aspects:
-                if aspect == "refusals" or (old.rendered.ok and new.rendered.ok and _can_compare(aspect, old, new)):
-                    self._compared[aspect].add(hash(trial.case.key()))
+                if self._comparison.can_compare(aspect, old, new):
+                    self._compared[aspect].add(key)
                 if not self._is_settled(aspect, old, new):
                     for difference in self._believable(trial.case, self._comparison.differences(aspect, old, new)):
                         self._record(trial, difference)
-        yield HELD
+        self._seen.add(key)
 
     def _is_settled(self, aspect: str, old: Version, new: Version) -> bool:
         """A mask is slow to get, and where only one side has tags, one example says all there is."""
         one_sided = old.template.has_generation_tags != new.template.has_generation_tags
-        return aspect == "masks" and one_sided and any(cause.place is None for cause in self._examples[aspect])
+        return aspect == "masks" and one_sided and any(root.place is None for root in self._roots[aspect])
 
     def _believable(self, case: Case, differences: Iterable[Difference]) -> list[Difference]:
         """Where long renders differ for a known cause, their alignment slips and points at lines that are innocent."""
         found = list(differences)
-        is_long = len(case.messages) > _SHORT_MESSAGES or len(case.key()) > _SHORT_BYTES
-        known = [it for it in found if it.cause in self._examples[it.cause.aspect]]
-        if not (is_long and known):
+        known = [it for it in found if it.root in self._roots[it.root.aspect]]
+        if not known or (len(case.messages) <= _SHORT_MESSAGES and len(case.key()) <= _SHORT_BYTES):
             return found
         spent = {None, *(it.edit for it in known)}
         return [it for it in found if it.hunk is None or it.edit not in spent]
 
     def _record(self, trial: Trial, difference: Difference) -> None:
-        cause, size = difference.cause, _size(difference, trial.traits)
-        examples = self._examples[cause.aspect]
-        known = examples.get(cause)
-        if known is None and len(examples) >= MAX_CAUSES:
-            self._overflowed.add(cause.aspect)
-        elif known is None or (size < known.size and self._shrinks[cause, size.wildness] < _MAX_SHRINKS):
-            self._shrinks[cause, size.wildness] += 1
+        root = difference.root
+        roots = self._roots[root.aspect]
+        if root not in roots and len(roots) >= MAX_CAUSES:
+            self._overflowed.add(root.aspect)
+        elif self._causes.admits(Symptom(root, None, trial.traits)):
+            roots.add(root)
             difference = self._shrink(trial.model, difference)
-            traits = traits_of(difference.new.rendered.case, trial.model)
-            examples[cause] = _Example(_size(difference, traits), traits, difference)
+            traits = Trial(trial.model, difference.new.rendered.case).traits
+            self._causes.add(Cause(Symptom(root, None, traits), difference, once=True))
 
     def _shrink(self, model: Model, difference: Difference) -> Difference:
-        smallest, cause = difference, difference.cause
+        smallest, root = difference, difference.root
 
         def still_differs(case: Case) -> bool:
             nonlocal smallest
             self.pulse()
             usual = _awaits_reply(case)
             for prompt in (usual, not usual):
-                found = self._comparison.differences(cause.aspect, *self._comparison.versions(case, prompt))
-                if same := next((it for it in found if it.cause == cause), None):
+                found = self._comparison.differences(root.aspect, *self._comparison.versions(case, prompt))
+                if same := next((it for it in found if it.root == root), None):
                     smallest = same
                     return True
             return False
@@ -144,15 +154,16 @@ class DiffSearch:
         return Result(name, aspect, "holds", cases)
 
     def _findings(self, aspect: str) -> list[Finding]:
-        by_conversation: dict[bytes, list[_Example]] = defaultdict(list)
+        causes = [it for it in self._causes.distinct(_size) if it.example.root.aspect == aspect]
+        by_conversation: dict[bytes, list[Cause[Difference]]] = defaultdict(list)
         effects: set[object] = set()
-        for example in sorted(self._examples[aspect].values(), key=_order):
-            if (effect := _effect(example.difference)) not in effects:
+        for cause in sorted(causes, key=lambda it: (wildness(it.symptom.traits), _size(it.example))):
+            if (effect := _effect(cause.example)) not in effects:
                 effects.add(effect)
-                by_conversation[example.difference.new.rendered.case.key()].append(example)
+                by_conversation[cause.example.new.rendered.case.key()].append(cause)
         findings, seen = [], Counter[str]()
         for group in by_conversation.values():
-            finding = describe_difference(self.pair, [it.difference for it in group], group[0].traits)
+            finding = describe_difference(self.pair, [it.example for it in group], group[0].symptom.traits)
             seen[finding.id] += 1
             findings.append(
                 replace(finding, id=f"{finding.id}/{seen[finding.id]}") if seen[finding.id] > 1 else finding
@@ -160,27 +171,17 @@ class DiffSearch:
         return findings
 
 
-def _can_compare(aspect: str, old: Version, new: Version) -> bool:
-    """Masks line up only over the same ids."""
-    return aspect != "masks" or old.rendered.ids == new.rendered.ids
-
-
 def _awaits_reply(case: Case) -> bool:
     return bool(case.messages[-1]["role"] != "assistant")
 
 
-def _size(difference: Difference, traits: frozenset[str]) -> _Size:
-    rendered = difference.new.rendered
-    wildness = TIERS.index(tier_of(traits)) + (GUESSED in traits)
-    return _Size(wildness, rendered.prompt != _awaits_reply(rendered.case), len(rendered.case.messages))
-
-
-def _order(example: _Example) -> tuple[_Size, int, int]:
-    difference = example.difference
-    return example.size, len(difference.new.rendered.case.key()), difference.hunk.new_at if difference.hunk else 0
+def _size(difference: Difference) -> tuple[bool, int, int, int]:
+    case, hunk = difference.new.rendered.case, difference.hunk
+    is_unusual = difference.new.rendered.prompt != _awaits_reply(case)
+    return is_unusual, len(case.messages), len(case.key()), hunk.new_at if hunk else 0
 
 
 def _effect(difference: Difference) -> object:
     """Short of an edit to tell them apart, lines that change the text in the same way are one cause."""
     hunk = difference.hunk
-    return (hunk.old, hunk.new) if hunk and difference.cause.kind != "edit" else difference.cause
+    return (hunk.old, hunk.new) if hunk and difference.root.kind != "edit" else difference.root
