@@ -27,6 +27,7 @@ from titofuzz.models.loading import load_model
 from titofuzz.models.model import Model
 from titofuzz.properties import Property
 from titofuzz.reports.own_code import SUBJECTS
+from titofuzz.subjects.engines import disconnecting
 
 
 class Checked(NamedTuple):
@@ -47,6 +48,7 @@ class CheckModel:
     after_upgrade: bool = False
     """Another release of titofuzz named the known findings."""
 
+    @disconnecting()
     def __call__(self, link: Link) -> Checked:
         started, corpus = time.monotonic(), self.settings.corpus
         model = load_guarded(self.spec, link)
@@ -88,6 +90,7 @@ class ReplayModel:
     """All the model's findings in the report."""
     after_upgrade: bool
 
+    @disconnecting()
     def __call__(self, link: Link) -> list[Retest]:
         retester = Retester(load_guarded(self.spec, link), self.properties, self.settings, self.listed, link.pulse)
         return [retester.retest(entry, self.after_upgrade) for entry in self.chosen]
