@@ -9,6 +9,7 @@ from pathlib import PurePath
 from titofuzz.data.answer import answered
 from titofuzz.data.report import Report
 from titofuzz.errors import UsageError
+from titofuzz.reports.audit import joined_audits
 from titofuzz.reports.baseline_comparison import LEFT_THE_ZOO
 
 
@@ -23,6 +24,9 @@ def merge(reports: Sequence[tuple[str, Report]]) -> Report:
     parts = sorted((report for _, report in reports), key=lambda report: report.shard or (0, 0))
     if parts[0].shard:
         _check_complete([part.shard[0] for part in parts if part.shard], parts[0].shard[1])
+    if parts[0].rows is not None:
+        return joined_audits(parts)
+    if parts[0].shard:
         models = [it for round in zip_longest(*(part.models for part in parts)) for it in round if it]
     else:
         models = [it for part in parts for it in part.models]
@@ -60,19 +64,18 @@ def joined(parts: Sequence[Report]) -> Report:
 def _check_agreement(reports: Sequence[tuple[str, Report]]) -> None:
     def facts(report: Report) -> dict[str, object]:
         return {
+            "command": "check" if report.rows is None else "audit",
             "number of shards": report.shard[1] if report.shard else "none",
             "seed": report.seed,
             "uses": ",".join(report.uses),
             # Two runners of one CI matrix can differ in Python's patch release.
             **{f"version of {name}": it for name, it in report.versions.items() if name != "python"},
-            "zoo, options or baseline": report.plan,
+            "zoo, options or baseline" if report.rows is None else "data or options": report.plan,
             "baseline": report.baseline and PurePath(report.baseline).name,
         }
 
     first, expected = reports[0][0], facts(reports[0][1])
     for name, report in reports:
-        if report.rows is not None:
-            raise UsageError(f"{name} is the report of an audit; only those of `titofuzz check` can be merged")
         if absent := {it.spec.name for it in report.models} - {it.model for it in report.results}:
             raise UsageError(f"{name} has no results for {min(absent)}, which would pass unchecked")
         found = facts(report)
