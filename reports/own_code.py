@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from titofuzz.data.engine_choice import without_credentials
+from titofuzz.data.engine_choice import brings_parser, without_credentials
 from titofuzz.data.paths import portable_path
 from titofuzz.data.spec import ModelSpec
 from titofuzz.plugins import import_paths
@@ -17,6 +17,12 @@ SUBJECTS = {"bridge": "rollout", "mask": "mask", "parser": "call-roundtrip", "en
 def subjects_of(spec: ModelSpec) -> dict[str, str]:
     """What the entry chooses, as it would be typed."""
     return {key: as_typed(choice) for key in SUBJECTS if (choice := getattr(spec, key, None))}
+
+
+def is_called_by(property: str, key: str, spec: ModelSpec) -> bool:
+    """Whether the property calls what the entry chooses under this key."""
+    lends_parser = key == "engine" and brings_parser(spec.engine) and not spec.parser
+    return property == SUBJECTS[key] or (lends_parser and property == SUBJECTS["parser"])
 
 
 def as_typed(choice: Any) -> str:
@@ -38,7 +44,7 @@ def replay_options(spec: ModelSpec, property: str, check: Callable[..., Any]) ->
     functions = [] if check.__module__.startswith("titofuzz.") else [check]
     options = [f"--plugin={it.__module__}" for it in functions]
     for key, choice in subjects_of(spec).items():
-        if SUBJECTS[key] == property and is_own_code(choice):
+        if is_called_by(property, key, spec) and is_own_code(choice):
             options.append(f"--{key}={choice}")
             functions += filter(callable, [getattr(spec, key)])
     folders = (Path(it) for it in import_paths(functions)) if options else ()

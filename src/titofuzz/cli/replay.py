@@ -26,7 +26,7 @@ from titofuzz.plugins import import_plugins, make_importable
 from titofuzz.properties import Property, select_properties
 from titofuzz.reports.json_report import read_named_or_last
 from titofuzz.reports.matrix import rows_of
-from titofuzz.reports.own_code import SUBJECTS, is_own_code, subjects_of
+from titofuzz.reports.own_code import SUBJECTS, is_called_by, is_own_code, subjects_of
 from titofuzz.reports.terminal import Terminal, make_console
 from titofuzz.reports.text import plural
 
@@ -136,7 +136,7 @@ class _Replay:
             advice = f"if you trust the module that registers it, pass {options}"
             return f"there is no property {property} here" + f"; {advice}" * bool(options)
         for key, choice in subjects_of(spec).items():
-            if SUBJECTS[key] == property and not self._subject(spec, key):
+            if is_called_by(property, key, spec) and not self._subject(spec, key):
                 return f"a report cannot choose the code to run; if you trust it, pass --{key} {choice}"
         return None
 
@@ -150,7 +150,8 @@ class _Replay:
 
     def _task(self, record: ModelRecord, chosen: list[KnownFinding], properties: list[Property]) -> ReplayModel:
         spec, needed = record.spec, {it.property for it in chosen}
-        subjects = {key: self._subject(spec, key) if it in needed else None for key, it in SUBJECTS.items()}
+        called = [key for key in SUBJECTS if any(is_called_by(it, key, spec) for it in needed)]
+        subjects = {key: self._subject(spec, key) if key in called else None for key in SUBJECTS}
         spec = replace(self._located(spec), **{key: it for key, it in subjects.items() if hasattr(spec, key)})  # type: ignore[arg-type]
         cells = self.rows[spec.name].values()
         return ReplayModel(
