@@ -6,14 +6,21 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from titofuzz.engine import pool, processes
+import titofuzz
+from titofuzz.data.spec import Settings
+from titofuzz.engine import pool, processes, scout
+from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.pool import Pool, WorkerDiedError
+from titofuzz.engine.search import Search
 from titofuzz.errors import LimitError
 from titofuzz.limits import TimeIsUp, interrupted_after
+from titofuzz.properties import select_properties
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 NOTHING = ""
@@ -146,3 +153,37 @@ def test_nothing_outlives_a_killed_parent():
     for process in left:
         process.kill()
     assert len(family) > 1 and not left
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="scouts need Linux")
+@pytest.mark.parametrize("name", ["reasoning", "plain-marks"])
+def test_a_scout_changes_nothing_but_the_work(name, monkeypatch):
+    sighting_of = scout._Scout.sighting_of
+
+    def patiently(self, case):
+        """The scout is never overtaken, so that what is skipped does not depend on the machine's load."""
+        number = self._numbers.get(case.key(), -1)
+        with suppress(EOFError):
+            while number >= scout._LEAD and number not in self._sightings:
+                self._sightings.update(self._news.recv())
+        return sighting_of(self, case) if number >= scout._LEAD else None
+
+    monkeypatch.setattr(scout._Scout, "sighting_of", patiently)
+    properties, sketches = (
+        [it for it in select_properties() if it.family not in ("serving", "custom")],
+        draw_sketches(3, 40),
+    )
+    outcomes = []
+    for kind in (Search, scout.ScoutedSearch):
+        search = kind(titofuzz.load_model(f"builtin:{name}"), properties, Settings(examples=40))
+        outcomes.append((search.run(sketches), search.model.coverage(), search.corpus))
+    assert outcomes[0] == outcomes[1]
+    assert search.skipped > 50
+
+
+def test_no_scout_runs_a_users_code():
+    ours, model = select_properties(["mask"]), titofuzz.load_model("builtin:chatml")
+    assert scout.can_scout(model, ours) == (sys.platform == "linux")
+    assert not scout.can_scout(model, [replace(ours[0], check=lambda _: True)])
+    model.spec = replace(model.spec, mask="train:mask")
+    assert not scout.can_scout(model, ours)

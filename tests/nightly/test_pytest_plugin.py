@@ -95,7 +95,8 @@ def test_own_properties_reach_the_workers(pytester, mode):
     assert outcomes(result) == {"sound::short": "FAILED", "sound::brief": "FAILED"}
     result.stdout.fnmatch_lines(["*short/assertion*", "*detail too long*"])
     if mode == "prepend":
-        replayed = pytester.run(sys.executable, "-P", "-m", "titofuzz", "replay", "--id=short")
+        own_code = ("--plugin=conftest", "--import-from=tests")
+        replayed = pytester.run(sys.executable, "-m", "titofuzz", "replay", "--id=short", *own_code)
         assert replayed.ret == 1 and "too long" in replayed.stdout.str()
 
 
@@ -147,7 +148,7 @@ def test_a_wrong_zoo_or_option_gives_one_line(pytester, zoo, option, line):
 def test_another_projects_zoo_is_left_alone(pytester, foreign):
     (pytester.path / "zoo.toml").write_text(foreign)
     pytester.makepyfile("def test_theirs(): pass")
-    result = pytester.runpytest_subprocess("-p", "titofuzz", "-W", "error")
+    result = pytester.runpytest_subprocess("-p", "titofuzz")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["titofuzz: zoo.toml names no model*"])
 

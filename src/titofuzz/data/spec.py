@@ -50,3 +50,5 @@ class Settings:
     jobs: int | None = None
     corpus: str | None = None
     """A folder that carries the cases which reached new branches over to the next run."""
+    spare_core: bool = False
+    """Set for a worker whose model may use a second core."""

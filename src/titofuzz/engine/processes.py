@@ -22,8 +22,8 @@ from typing import IO, NoReturn, Protocol
 
 ENGINE = "from transformers import AutoTokenizer, TokenizersBackend; import titofuzz.engine.job"
 """What a worker that loads models needs."""
-DRAWING = "from titofuzz.engine.draws import draw_sketches; draw_sketches(0, 30)"
-"""The first draws are slow, since Hypothesis builds its tables in them."""
+DRAWING = "import titofuzz.engine.draws"
+"""What a worker that draws cases needs. It is ready long before the others."""
 _ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
     "TRANSFORMERS_VERBOSITY": "error",

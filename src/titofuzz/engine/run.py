@@ -101,10 +101,12 @@ class Run:
         specs = self.specs if specs is None else specs
         if not specs:
             return
-        jobs = min(self.settings.jobs or default_jobs(), len(self.specs))
+        cores = self.settings.jobs or default_jobs()
+        jobs = min(cores, len(self.specs))
         share = self.settings.time and self.settings.time / -(-len(self.specs) // jobs)
+        settings = replace(self.settings, time=share, spare_core=cores >= 2 * jobs)
         with nullcontext(pool) if pool else Pool(jobs) as workers:
-            for number, kind, payload in workers.run(self._task(spec, share) for spec in specs):
+            for number, kind, payload in workers.run(self._task(spec, settings) for spec in specs):
                 spec = specs[number]
                 if kind == "news":
                     self._sighted[spec.name].append(Found(spec.name, *payload))
@@ -159,11 +161,11 @@ class Run:
         chosen = properties_for(spec, self.properties)
         return [it for it in chosen if self._cells is None or it.name in self._cells[spec.name]]
 
-    def _task(self, spec: ModelSpec, seconds: float | None) -> CheckModel:
+    def _task(self, spec: ModelSpec, settings: Settings) -> CheckModel:
         return CheckModel(
             spec,
             self._properties_of(spec),
-            replace(self.settings, time=seconds),
+            settings,
             self._sketches if self.search else None,
             self.stored.get(spec.name, ()),
             self.comparison.known(spec.name) if self.comparison else None,
