@@ -11,7 +11,7 @@ BROKEN = ("message.tool_calls or []", "(message.tool_calls or [])[:1]")
 def test_a_finding_is_printed_replayed_and_then_reported_as_fixed(cli, template_file, builtin_template):
     template = template_file("builtin:chatml", BROKEN)
     done = cli("check", template, "-p", "lossless", "--examples", "20", "--json", "out.json")
-    assert done.returncode == 1
+    assert (done.returncode, done.stderr) == (1, "")
     assert "stand-in vocabulary" in done.stdout
     (result,) = done.report["results"]
     assert result.keys() >= {"model", "property", "status", "cases", "reason", "findings"}

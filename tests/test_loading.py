@@ -12,6 +12,7 @@ import titofuzz
 from titofuzz import Case, ModelSpec
 from titofuzz.errors import LimitError, LoadError
 from titofuzz.models.sources import local_path, resolve
+from titofuzz.models.zoo import read_zoo
 from titofuzz.strategies import prefills
 
 CHAT = Case([{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}])
@@ -146,7 +147,20 @@ def test_a_model_on_which_nothing_was_asserted_is_unchecked(template_file, cli, 
     template = template_file(source)
     report = titofuzz.check(template, "builtin:reference", properties=["rollout"], examples=1)
     assert ([it.status for it in report.results], report.exit_status()) == (["unchecked", "holds"], 3)
+    with pytest.raises(titofuzz.TitofuzzError, match="cannot be checked"):
+        titofuzz.violations("prompt-prefix", titofuzz.load_model(template), CHAT)
     assert cli("check", template, "-p", "rollout", "--examples", 1).returncode == 3
     (tmp_path / "zoo.toml").write_text(f"models.m = {json.dumps(template)}")
     done = python("-m", "pytest", "-k", "rollout", "--titofuzz-examples=1", cwd=tmp_path)
     assert done.returncode == 1 and "unchecked m: " in done.stdout
+
+
+def test_a_model_to_which_no_property_applies_is_unchecked():
+    report = titofuzz.check("builtin:plain-marks", "builtin:reference", properties=["tool-prefix"], examples=1)
+    assert ([it.status for it in report.results], report.exit_status()) == (["unchecked", "holds"], 3)
+
+
+def test_tools_is_a_use_in_python_and_in_a_zoo(tmp_path):
+    (path := tmp_path / "zoo.toml").write_text('models.m = { source = "builtin:chatml", uses = ["tools", "rl"] }')
+    assert read_zoo(path).models[0].uses == ["rl", "sft"]
+    assert titofuzz.check("builtin:reference", properties="stop-token", uses="tools", examples=1).uses == ["rl", "sft"]

@@ -17,6 +17,7 @@ from titofuzz.models.model import Model
 from titofuzz.models.sources import expand, with_distinct_names
 from titofuzz.models.zoo import expand_uses, with_keys
 from titofuzz.properties import Trial, Violation, select_properties
+from titofuzz.properties.preconditions import Blocked
 from titofuzz.reports.baseline import existing_baseline
 
 
@@ -55,9 +56,16 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def violations(property: str, model: Model, case: Case) -> list[Violation]:
-    """Every way in which one case breaks a property or family, notes included. It runs in this process."""
+    """Every way in which one case breaks a property or family, notes included. It runs in this process.
+
+    Where a fault of the template keeps a property from being checked, this raises, since no violations would be a pass.
+    """
     if not is_valid(case):
         raise UsageError("the case is not a valid conversation: it needs a user message, and a call for each result")
-    applicable = [it for it in select_properties([property]) if not (it.inapplicable and it.inapplicable(model))]
+    reasons = {it: it.inapplicable and it.inapplicable(model) for it in select_properties([property])}
+    applicable = [it for it, reason in reasons.items() if not reason]
+    for it, reason in reasons.items():
+        if isinstance(reason, Blocked):
+            raise UsageError(f"{it.name} cannot be checked on {model.spec.name}: {reason}")
     trial = Trial(model, case, thorough=True)
     return [violation for it in applicable for violation in it.outcomes(trial) if violation]

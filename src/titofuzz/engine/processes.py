@@ -73,7 +73,8 @@ def _preload(code: str) -> None:
     gc.disable()
     with suppress(Exception):  # A task that needs what failed will meet the same error, and can report it.
         exec(code, {})
-    gc.freeze()  # Or every collection would walk all of transformers.
+    if code != DRAWING:  # Hypothesis looks for the referrers of an object, and warns if they are frozen.
+        gc.freeze()  # Or every collection would walk all of transformers.
     gc.enable()
 
 
