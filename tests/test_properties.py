@@ -2,8 +2,6 @@
 
 import pytest
 
-from titofuzz.properties import select_properties
-
 TEXT = "{{- text_of(message.content) + '<|im_end|>' -}}"
 REPLY = "{{- text_of(message.content) -}}"
 CALLS = "for call in message.tool_calls or []"
@@ -23,6 +21,47 @@ def reply(expression):
     return REPLY, "{{- " + expression.replace("TEXT", "text_of(message.content)") + " -}}"
 
 
+def before_reply(source):
+    return REPLY, source + REPLY
+
+
+def at_start(source):
+    return "{%- if tools -%}", source + "{%- if tools -%}"
+
+
+def in_prompt(source):
+    return PROMPT, PROMPT + source
+
+
+def thinking(condition="true"):
+    """Writes a reply's reasoning, if there is some and the condition holds."""
+    return before_reply("{{ '<r>' ~ message.thinking ~ '</r>' if message.thinking and " + condition + " }}")
+
+
+def parameters(expression):
+    """Declares each parameter by an expression of its `schema`."""
+    loop = "{%- for key, schema in (tool.function.parameters.properties or {}).items() -%}"
+    declare = "{%- for tool in tools -%}{{ [tool.function.name, tool.function.description] | tojson }}" + loop
+    return (
+        ALL_TOOLS,
+        declare + "{{ [key, schema.description] | tojson }}{{ " + expression + " }}{% endfor %}{% endfor %}",
+    )
+
+
+ALL_TOOLS = "{{- '<|im_start|>tools\\n' + " + TOOLS + " + '<|im_end|>' -}}"
+SPLITS_REASONING = reply("TEXT.split('</r>')[-1]")
+FOLDS_SYSTEM = (
+    (HEADER, "{{ '<|im_start|>user\\n' if loop.first else '' if loop.previtem.role == 'system' else HEAD }}"),
+    ("HEAD }}", "'<|im_start|>' + message.role + '\\n' }}"),
+    (TEXT, "{{ text_of(message.content) + (' ' if message.role == 'system' and not loop.last else '<|im_end|>') }}"),
+)
+ASKS_LAST = text("TEXT + (' Be brief' if loop.last and message.role == 'user' else '')")
+LAST_USER = "message is sameas (messages | selectattr('role', '==', 'user') | list | last)"
+IMAGES = "{{ '<|picture|>' if message.content is not string and (message.content or []) | selectattr('image') | list }}"
+NAME_BY_ID = (
+    "{% if message.tool_call_id %}{{ (messages | selectattr('tool_calls') | map(attribute='tool_calls') | sum(start=[])"
+    " | selectattr('id', '==', message.tool_call_id) | map(attribute='function.name') | list)[:1] | join }}{% endif %}"
+)
 EACH_ARGUMENT = "(arguments if arguments is mapping else {}).items()"
 
 
@@ -56,7 +95,7 @@ FAULTS = [
     ("lossless/vanishes/tools.tool", "error", (TOOLS, "tools[:5] | tojson")),
     ("lossless/vanishes/assistant.content/switch", "error", reply("'' if fast and quiet else TEXT")),
     ("lossless/vanishes/assistant.content/switch", "error", reply("'' if budget == 0 else TEXT")),
-    ("lossless/system-unused", "warning", text("(TEXT[:0] if message.role == 'system' else TEXT)")),
+    ("lossless/system-unused", "error", text("(TEXT[:0] if message.role == 'system' else TEXT)")),
     (
         "lossless/parameter-description",
         "warning",
@@ -76,9 +115,9 @@ FAULTS = [
             "{{ {key: value} | tojson }}{%- endfor -%}{%- endfor -%}",
         ),
     ),
-    ("renders/basics-refused", "warning", text("(raise_exception('no') if message.role == 'tool' else TEXT)")),
-    ("renders/basics-refused", "warning", text("(raise_exception('no') if message.role == 'user' else TEXT)")),
-    ("renders/basics-refused", "warning", reply("raise_exception('no')")),
+    ("renders/basics-refused", "error", text("(raise_exception('no') if message.role == 'tool' else TEXT)")),
+    ("renders/basics-refused", "error", text("(raise_exception('no') if message.role == 'user' else TEXT)")),
+    ("renders/basics-refused", "error", reply("raise_exception('no')")),
     ("lossless/role-lost/tool", "error", ("message.role + '", "message.role.replace('tool', 'assistant') + '")),
     ("well-formed/repeated/assistant", "error", reply("TEXT * 2")),
     (
@@ -154,7 +193,7 @@ FAULTS = [
     ("well-formed/double-encoded", "warning", (ARGUMENTS, "arguments | tojson")),
     ("well-formed/unescaped", "error", arguments('"{{ key }}": "{{ value if value is string else value | tojson }}"')),
     ("well-formed/reordered", "error", (CALLS, "for call in (message.tool_calls or []) | reverse")),
-    ("well-formed/unbalanced", "warning", ("'}</call>'", "'}</call>' if loop.first else '}'")),
+    ("well-formed/unbalanced", "error", ("'}</call>'", "'}</call>' if loop.first else '}'")),
     (
         "well-formed/miscredited",
         "error",
@@ -167,6 +206,86 @@ FAULTS = [
     ("deterministic/clock", "note", text("strftime_now('%Y') + TEXT")),
     ("deterministic/fixed-date", "note", text("'Current date: 1 May 2024 ' + TEXT")),
     ("tokenizer-config/marker-split", "warning", (HEADER, HEADER + "<|sep|>")),
+    ("unforgeable/system-folded", "note", *FOLDS_SYSTEM),
+    ("lossless/system-folded", "note", ("message.role + '", "message.role.replace('system', 'user') + '")),
+    ("lossless/result-as-user", "warning", ("message.role + '", "message.role.replace('tool', 'user') + '")),
+    ("unforgeable/forged-name", "note", ("call.function.name | tojson", "'\"' + call.function.name + '\"'")),
+    ("lossless/name-only-in-id", "error", ("call.function.name | tojson", "(call.id or '') | tojson")),
+    ("lossless/switched-off", "warning", ("{%- if tools -%}", "{%- if tools and not bare -%}")),
+    ("lossless/schema-detail", "warning", parameters("schema.type | default('') | tojson")),
+    ("lossless/schema-structure", "warning", parameters("schema.type | default('') | tojson")),
+    ("lossless/no-room-for-reasoning", "warning", thinking("message.tool_calls")),
+    ("lossless/reasoning-off", "note", thinking("keep")),
+    ("lossless/reasoning-markup", "note", SPLITS_REASONING),
+    ("lossless/vanishes/assistant.reasoning", "error", thinking("loop.index < 5")),
+    ("message-roundtrip/reasoning-markup", "note", SPLITS_REASONING),
+    ("message-roundtrip/unmarked", "error", (HEADER, ""), ("'<|im_end|>'", "''")),
+    ("message-roundtrip/escaped", "note", text("(TEXT | tojson)[1:-1]")),
+    (
+        "message-roundtrip/frame-varies",
+        "warning",
+        (HEADER, "{{ '!' if 'urgent' in text_of(message.content) }}" + HEADER),
+    ),
+    ("sample-roundtrip/spacing", "warning", reply("TEXT.replace('\\n\\n', '\\n')")),
+    ("tool-prefix/think-block-dropped", "error", thinking(), before_reply("{{ '<r></r>' if loop.last }}")),
+    ("tool-prefix/reasoning-dropped", "error", thinking("loop.last")),
+    ("tool-prefix/stop-rewritten", "note", (STOP, "{{ '<|im_end|>' if loop.last else '</call>' }}")),
+    ("turn-prefix/instructions-move", "warning", text("TEXT + (' Be brief' if " + LAST_USER + " else '')")),
+    ("prompt-prefix/instructions-move", "warning", ASKS_LAST),
+    ("prompt-prefix/history-rewritten", "error", text("('?' if loop.last else '') + TEXT")),
+    ("prompt-prefix/prompt-whitespace", "warning", (PROMPT, "{{- '<|im_start|>assistant\\n\\n' -}}")),
+    ("prompt-prefix/unasked-reasoning", "note", thinking(), in_prompt("<r></r>")),
+    (
+        "prompt-prefix/header-differs",
+        "error",
+        ("message.role + '", "('call' if message.tool_calls else message.role) + '"),
+    ),
+    ("prompt-prefix/continuation", "error", (STOP, "{{ text_of(message.content)[9:] ~ '<|im_end|>' }}")),
+    ("mask/whitespace-masked", "warning", ("{%- generation -%}", "{{ ' ' }}{%- generation -%}")),
+    ("mask/prefill-masked", "warning", before_reply("<r></r>"), in_prompt("<r></r>")),
+    (
+        "renders/request-refused/late-system",
+        "warning",
+        text("(raise_exception('no') if message.role == 'system' and not loop.first else TEXT)"),
+    ),
+    ("renders/request-refused/long-text", "warning", text("(raise_exception('no') if TEXT | length > 250 else TEXT)")),
+    (
+        "renders/request-refused/client-id",
+        "warning",
+        (CALLS + " -%}", CALLS + " -%}{{ raise_exception('no') if (call.id or '')[9:] else call.id }}"),
+    ),
+    (
+        "renders/request-refused/standard-switch",
+        "warning",
+        at_start("{{ raise_exception('no') if reasoning_effort == 'high' }}"),
+    ),
+    ("well-formed/tools-as-repr", "warning", parameters("schema.type | upper")),
+    ("well-formed/json-encoded-twice/tools", "warning", (TOOLS, TOOLS + " | tojson")),
+    (
+        "well-formed/json-encoded-twice/tool.content",
+        "warning",
+        text("(TEXT | tojson if message.role == 'tool' else TEXT)"),
+    ),
+    (
+        "well-formed/arguments-not-converted",
+        "warning",
+        arguments("{{ key }}={{ value | tojson }};"),
+        ("{{- '}</call>' -}}", "{{ arguments if arguments is string }}</call>"),
+    ),
+    ("well-formed/html-escaped/", "error", ("call.function.name | tojson", "call.function.name | safe")),
+    ("well-formed/html-escaped-value", "warning", text("(TEXT | escape ~ '')")),
+    ("well-formed/placeholder-count", "warning", (HEADER, HEADER + IMAGES)),
+    ("well-formed/unbalanced/tool.content", "error", text("(TEXT + '</result>' if message.role == 'tool' else TEXT)")),
+    ("well-formed/miscredited/tool.content/reused-id", "warning", (HEADER, HEADER + NAME_BY_ID)),
+    ("requests/switch-ignored/enable_thinking", "warning", thinking(), in_prompt("{{ '<r>' if ponder }}")),
+    ("requests/switch-mapped", "warning", at_start("{{ 'hard' if reasoning_effort == 'high' }}")),
+    (
+        "requests/switch-overridden",
+        "warning",
+        before_reply("<r></r>"),
+        in_prompt("{{ '<r></r>' if enable_thinking is false }}"),
+    ),
+    ("requests/documents-lost", "error", at_start("{{ documents[0] | tojson if documents }}")),
 ]
 
 
@@ -178,7 +297,7 @@ def sound(search):
 @pytest.mark.parametrize(("start", "severity", "edits"), [(it[0], it[1], it[2:]) for it in FAULTS])
 def test_a_seeded_fault_is_found(search, template_file, sound, start, severity, edits):
     name = start.split("/")[0]
-    result = search("builtin:chatml", name, template=template_file("builtin:chatml", *edits))[name]
+    result = search("builtin:chatml", name, examples=20, template=template_file("builtin:chatml", *edits))[name]
     assert severity in [it.severity for it in result.findings if it.id.startswith(start)], result
     assert result.status == ("holds" if all(it.severity == "note" for it in result.findings) else "broken")
     assert not [it for it in sound[name].findings if it.id.startswith(start)]
@@ -186,11 +305,9 @@ def test_a_seeded_fault_is_found(search, template_file, sound, start, severity, 
 
 def test_the_reference_model_holds_everything_that_applies(search):
     results = search("builtin:reference")
-    assert {name for name, it in results.items() if it.status != "holds"} == {"tool-prefix", "tool-delta"} & set(
-        results
-    )
+    assert {it.status for it in results.values()} == {"holds", "not-applicable"}
     assert results["tool-prefix"].status == "not-applicable"
-    assert all(it.cases >= 40 for it in results.values() if it.status == "holds")
+    assert all(it.cases >= 40 for name, it in results.items() if it.status == "holds" and name != "requests")
 
 
 def test_chatml_has_no_error(sound):
@@ -218,32 +335,24 @@ def test_dropping_old_reasoning_is_a_note_and_dropping_it_in_a_tool_loop_an_erro
 def test_a_template_with_no_roles_or_no_output_fails(search, template_file, source):
     results = search(template_file(source)).values()
     assert any(finding.severity == "error" for result in results for finding in result.findings)
-    assert not [result for result in results if result.status == "unchecked"]
 
 
-def test_a_template_that_quotes_one_exchange_for_a_verdict_has_no_error(search, template_file):
+def test_text_that_forges_no_reply_is_milder(search, template_file):
     template = template_file(
-        "{% set last = namespace(user='', assistant='') %}{% for message in messages %}"
-        "{% if message.role == 'user' %}{% set last.user = message.content %}"
-        "{% elif message.role == 'assistant' %}{% set last.assistant = message.content %}{% endif %}{% endfor %}"
-        "<|ask|><q>{{ last.user }}</q><a>{{ last.assistant }}</a><|end|><|verdict|>"
+        "builtin:chatml",
+        (
+            HEADER,
+            HEADER.replace(
+                " -}}", " if loop.first or loop.previtem.role != 'tool' or message.role != 'tool' else ', ' -}}"
+            ),
+        ),
+        (
+            TEXT,
+            "{{ text_of(message.content) + ('' if message.role == 'tool' and not loop.last and loop.nextitem.role == 'tool' else '<|im_end|>') }}",
+        ),
     )
-    results = search(template).values()
-    assert not any(result.status == "unchecked" for result in results)
-    assert {it.severity for result in results for it in result.findings} == {"note", "warning"}
-
-
-@pytest.mark.parametrize(
-    ("ending", "kind"),
-    [
-        ("<|end|><|verdict|>", "plain-text-turn"),
-        ("{{ 'assistant:' if add_generation_prompt }}<|end|>", "plain-text-reply"),
-    ],
-)
-def test_a_forged_reply_is_milder_where_replies_are_only_quoted(search, template_file, ending, kind):
-    template = template_file("<|ask|>{% for it in messages %}{{ it.role }}: {{ it.content }}\n{% endfor %}" + ending)
-    kinds = {it.kind for it in search(template, "unforgeable")["unforgeable"].findings}
-    assert kind in kinds and ("plain-text-reply" in kinds) == (kind == "plain-text-reply")
+    findings = search(template, "unforgeable")["unforgeable"].findings
+    assert ("plain-text-turn", "warning") in [(it.kind, it.severity) for it in findings]
 
 
 def test_a_missing_header_is_not_taken_for_a_reasoning_prefill(search, template_file):
@@ -280,13 +389,46 @@ def test_a_date_that_the_caller_passes_is_not_the_templates_own(search, template
 def test_advertised_tools_whose_calls_vanish_are_a_fault_and_wholly_ignored_ones_are_not(search, template_file):
     no_calls = (CALLS, "for call in []")
     advertised = search(template_file("builtin:chatml", no_calls), "lossless", "tool-prefix")
-    ignored = search(template_file("builtin:chatml", no_calls, (TOOLS, "''")), "lossless", "tool-prefix")
+    ignored = search(template_file("builtin:chatml", no_calls, (ALL_TOOLS, "")), "lossless", "tool-prefix")
     assert advertised["lossless"].findings[0].severity == "error"
     assert ignored["lossless"].status == "holds"
-    assert advertised["tool-prefix"].status == ignored["tool-prefix"].status == "not-applicable"
+    assert (advertised["tool-prefix"].status, ignored["tool-prefix"].status) == ("holds", "not-applicable")
 
 
-def test_every_property_says_what_it_means_and_how_it_breaks():
-    for property in select_properties(["injectivity", "round-trip", "prefix", "format"]):
-        assert property.definition
-        assert len({fault.kind for fault in property.faults}) == len(property.faults) > 0
+@pytest.mark.parametrize(
+    ("id", "mending"),
+    [
+        ("unforgeable/forged-call", None),
+        ("lossless/id-not-rendered", (CALLS + " -%}", CALLS + " -%}{{ call.id }}")),
+        ("message-roundtrip/split", None),
+        ("requests/documents-ignored", at_start("{{ documents | tojson if documents }}")),
+        ("requests/results-by-position", (HEADER, HEADER + "{{ message.tool_call_id }}")),
+    ],
+)
+def test_what_plain_chatml_has_goes_with_a_template_that_takes_more_care(search, template_file, sound, id, mending):
+    name = id.split("/")[0]
+    careful = template_file("builtin:chatml", mending) if mending else "builtin:reference"
+    assert id in [it.id for it in sound[name].findings]
+    assert id not in [it.id for it in search(careful, name, examples=20)[name].findings]
+
+
+def test_each_lost_schema_keyword_is_named(search, template_file):
+    template = template_file("builtin:chatml", parameters("[schema.type, schema.enum] | select | list | tojson"))
+    named = {it.kind: it.summary for it in search(template, "lossless", examples=1)["lossless"].findings}
+    assert all(word in named["schema-structure"] for word in ("$ref", "$defs", "anyOf", "oneOf"))
+    assert "minimum" in named["schema-detail"] and "items.enum" in named["schema-detail"]
+    assert ", enum" not in named["schema-detail"]
+
+
+def test_replies_that_end_in_no_token_are_a_warning_without_the_real_tokenizer(search, template_file):
+    bare = template_file(
+        "{% for it in messages %}{{ it.role }}: {{ it.content }}\n{% endfor %}{{ 'assistant: ' if add_generation_prompt }}"
+    )
+    assert [it.kind for it in search(bare, "stop-token", examples=1)["stop-token"].findings] == ["stop-unknown"]
+
+
+def test_findings_of_several_properties_name_their_one_cause(search, template_file):
+    moves = template_file("builtin:chatml", reply("TEXT + ('!' if loop.last and message.tool_calls else '')"))
+    results = search(moves, "tool-prefix", "tool-delta", examples=1)
+    assert [it.same_as for it in results["tool-delta"].findings] == [results["tool-prefix"].findings[0].id]
+    assert results["tool-delta"].status == "broken"

@@ -5,7 +5,10 @@ import shutil
 
 import pytest
 
+from titofuzz import Model, Trial, load_model
 from titofuzz.models.sources import local_path
+from titofuzz.properties import select_properties
+from titofuzz.strategies.ladder import conversation
 
 
 @pytest.fixture
@@ -16,7 +19,7 @@ def altered(tmp_path):
         folder = shutil.copytree(local_path("builtin:chatml"), tmp_path / "model")
         for name, changes in files.items():
             path = folder / f"{name}.json"
-            path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+            path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
         template = folder / "chat_template.jinja"
         template.write_text(prefix + template.read_text())
         return folder
@@ -57,7 +60,56 @@ def test_a_bare_template_has_no_text_roundtrip_to_pass(search, template_file):
 )
 def test_tokenizer_config(search, altered, prefix, config, expected):
     folder = altered(prefix, tokenizer_config=config)
-    assert kinds(search(folder, "tokenizer-config")["tokenizer-config"]) == expected
+    assert kinds(search(folder, "tokenizer-config")["tokenizer-config"]) == expected | {"markup-skipped": "warning"}
+
+
+def added_tokens(**changes):
+    """Those of the built-in model, with the call tags as ordinary tokens, and further flags on every token."""
+    tokens = json.loads((local_path("builtin:chatml") / "tokenizer.json").read_text())["added_tokens"]
+    return {"added_tokens": [it | {"special": "call" not in it["content"]} | changes for it in tokens]}
+
+
+TRUNCATION = {"direction": "Right", "max_length": 512, "strategy": "LongestFirst", "stride": 0}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, {}),
+        ({"generation_config": {"eos_token_id": 0}}, {"generation-config-stop": "error"}),
+        ({"config": {"eos_token_id": 0}}, {"model-config-stop": "warning"}),
+        ({"tokenizer": {"truncation": TRUNCATION}}, {"saved-state": "warning"}),
+        ({"tokenizer_config": {"eos_token": "<|im_start|>"}}, {"eos-unused": "note"}),
+    ],
+)
+def test_each_file_is_right_alone(search, altered, files, expected):
+    folder = altered(**files | {"tokenizer": added_tokens() | files.get("tokenizer", {})})
+    assert kinds(search(folder, "tokenizer-config", examples=20)["tokenizer-config"]) == expected
+
+
+def test_a_chat_without_the_bos_that_every_text_gets(search, altered):
+    id = next(it["id"] for it in added_tokens()["added_tokens"] if it["content"] == "<call>")
+    adds_bos = {"type": "BertProcessing", "cls": ["<call>", id], "sep": ["<call>", id]}
+    folder = altered(tokenizer={"post_processor": adds_bos}, tokenizer_config={"bos_token": "<call>"})
+    assert "bos-missing" in kinds(search(folder, "tokenizer-config", examples=1)["tokenizer-config"])
+
+
+def test_tokens_that_strip_whitespace(search, altered):
+    folder = altered(tokenizer=added_tokens(lstrip=True))
+    assert kinds(search(folder, "text-roundtrip", examples=20)["text-roundtrip"]) == {"absorbed": "note"}
+
+
+def test_a_library_mask_that_truncation_spoils(search, monkeypatch):
+    apply = Model.apply
+
+    def forgetful(model, case, **options):
+        output = apply(model, case, **options)
+        return dict(output, assistant_masks=[0] * options["max_length"]) if "truncation" in options else output
+
+    assert "truncated-mask" not in kinds(search("builtin:reference", "mask", examples=1)["mask"])
+    monkeypatch.setattr(Model, "apply", forgetful)
+    trial = Trial(load_model("builtin:reference"), conversation("ua"), thorough=True)
+    assert "truncated-mask" in {it.fault.kind for it in select_properties(["mask"])[0].outcomes(trial) if it}
 
 
 def test_a_script_passes_once_the_configuration_is_mended(search, altered):

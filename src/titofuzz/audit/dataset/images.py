@@ -9,7 +9,7 @@ from titofuzz.audit.symptoms import DataFault, Sighting
 from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import as_parts, is_text_part, text_of
 from titofuzz.data.rendering import Rendered
-from titofuzz.format.images import Expansion, ImageError, expand, image_parts, open_image
+from titofuzz.format.images import Expansion, expand, image_parts, open_image
 from titofuzz.models.model import Model
 from titofuzz.models.processor import processor_of
 from titofuzz.properties.format.processor import processor_render
