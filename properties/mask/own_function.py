@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from titofuzz.data.messages import say
@@ -122,6 +123,8 @@ def _checked(
         place = align(turn, reference, ids, is_full=True)
         if place.expected is not None and 1 not in place.expected and 1 not in mask:
             return  # No reply is left to judge.
+    if place.expected is None and _has_other_right_ids(turn, ids[place.lead :]):
+        return
     if place.expected is None:
         assertion = _SAME_IDS.format(
             end=len(case.messages), **place._asdict() | {"extras": f"set({sorted(place.extras)})"}
@@ -144,6 +147,23 @@ def _checked(
         )
     elif not found:
         yield HELD
+
+
+def _has_other_right_ids(turn: Turn, ids: list[int]) -> bool:
+    """Ids that are better than the template's, and that the reference mask therefore does not fit.
+
+    They put the reply after its real prompt where the finished turn does not, or keep a typed control token as text.
+    """
+    model, prompt = turn.model, turn.prompt.ids
+    if not turn.extends_prompt and shared_length(ids, prompt) == min(len(ids), len(prompt)):
+        return True
+    at = shared_length(ids, turn.closed.ids)
+    parting = next(filter(model.added_tokens.__contains__, turn.closed.ids[at:]), None)
+    if parting is None or parting in ids[at : at + 1]:
+        return False
+    token, rest = model.token_text(parting), list(takewhile(lambda id: id not in model.added_tokens, ids[at:]))
+    is_spelled = token in model.decode(rest) or (at + len(rest) == len(ids) and token[0] in model.decode(rest))
+    return is_spelled and ("marker-text" in turn.trial.traits or token in repr(turn.closed.case))
 
 
 def _as_sample(result: Any) -> tuple[list[int], list[int]] | None:
