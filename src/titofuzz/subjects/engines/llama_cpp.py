@@ -23,7 +23,7 @@ from titofuzz.subjects.engines.protocol import Engine, EngineError, Prompt, Requ
 
 _PROGRAM, _PATH, _KEY = "llama-server", "/apply-template", "LLAMA_API_KEY"
 _INSTALL = "install llama.cpp, as with `conda install -c conda-forge llama.cpp` or `brew install llama.cpp`"
-_OPTIONS = "--host 127.0.0.1 --jinja -c 256 -np 1 -t 1 -ngl 0 --no-warmup --no-mmap --offline"
+_OPTIONS = "--host 127.0.0.1 --jinja -c 256 -np 1 -t 1 --device none --no-warmup --no-mmap --offline"
 _FLAGS = {"variable": "--chat-template-kwargs {json}"}
 _MAX_RESTARTS = 100
 """Shrinking a request that crashes the server takes a few dozen."""
@@ -88,11 +88,14 @@ class OwnLlamaCpp(Engine):
         self._load_error: str | None = None
         try:
             self._server = self._start(self._templates)
-        except _ExitedError as error:
-            # If it starts on a trivial template, then it is this one that it cannot load.
+        except _ExitedError:
+            # The template is at fault if the server starts on a trivial one, and then fails on this one again.
             self._server = self._start("{{ messages[0].content }}")
             self._server.stop()
-            self._load_error = f"it does not load the template: {error.cause}"
+            try:
+                self._server = self._start(self._templates)
+            except _ExitedError as error:
+                self._load_error = f"it does not load the template: {error.cause}"
         self.version = self._server.api.version
         self.special_tokens = {name: it.replace(NO_TOKEN, "") for name, it in self._server.api.special_tokens.items()}
 
