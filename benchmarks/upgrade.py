@@ -46,7 +46,9 @@ def main():
             if outcome not in ("known", "known, regraded"):
                 remark = changes[entry.id].description if entry.id in changes else ""
                 others.append(f"{outcome}: {spec.name}, {entry.severity} {entry.id}: {remark}")
-    regressed = [f"{it.model}, {it.property}: {it.description}" for it in report.baseline_changes if it.kind == "regressed"]
+    regressed = [
+        f"{it.model}, {it.property}: {it.description}" for it in report.baseline_changes if it.kind == "regressed"
+    ]
     figures = {"models": f"{len(drawn)} of {len(specs)}", "entries": fates, "new findings": new}
     write_figures("upgrade", figures | {"regressed": regressed, "other fates": sorted(others)})
 

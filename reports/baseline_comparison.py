@@ -19,7 +19,7 @@ from titofuzz.errors import UsageError
 from titofuzz.reports.baseline import options_of
 from titofuzz.reports.files import STATE_FOLDER, prepare_state_folder, write_atomically
 from titofuzz.reports.json_report import adapter
-from titofuzz.reports.own_code import SUBJECTS, as_typed, subjects_of
+from titofuzz.reports.own_code import SUBJECTS, as_typed, is_called_by, subjects_of
 from titofuzz.reports.text import plural
 
 EVERY_MODEL = "all models"
@@ -154,11 +154,11 @@ class _Judge:
     def changes(self, results: list[Result]) -> Iterator[BaselineChange]:
         yield from (BaselineChange("changed", self.name, None, edit) for edit in self.edits.values())
         yield from self._of_format()
-        options = options_of(self.record.spec)
         # Without the option, the property tests something of titofuzz's, and says nothing of the user's code.
-        dropped = {it: key for key, it in SUBJECTS.items() if key in self.known.options.keys() - options}
+        earlier = replace(self.record.spec, **{key: self.known.options.get(key) for key in SUBJECTS})  # type: ignore[arg-type]
+        dropped = subjects_of(earlier).keys() - subjects_of(self.record.spec).keys()
         for result in results:
-            if key := dropped.get(result.property):
+            if key := next((it for it in dropped if is_called_by(result.property, it, earlier)), None):
                 remark = f"the {key} {self.known.options[key]} is no longer tested"
                 yield BaselineChange("regressed", self.name, result.property, remark)
             elif result.asserted:

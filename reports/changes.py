@@ -10,7 +10,7 @@ from titofuzz.data.finding import Finding
 from titofuzz.data.fixed_cases import MASK_CASES, changed_outputs
 from titofuzz.data.report import ModelRecord, Report, Result
 from titofuzz.reports.matrix import rows_of
-from titofuzz.reports.own_code import subjects_of
+from titofuzz.reports.own_code import is_called_by, subjects_of
 from titofuzz.reports.text import plural
 
 
@@ -133,6 +133,9 @@ def _why_not_fixed(finding: Finding, old: _Cell, new: _Cell, added: list[Finding
     if before.seed != after.seed or is_weaker:
         return "the new run had another seed or searched less"
     if old.record and new.record:
+        dropped = subjects_of(old.record.spec).keys() - subjects_of(new.record.spec).keys()
+        if key := next((it for it in dropped if is_called_by(new.property, it, old.record.spec)), None):
+            return f"the new run was given no {key}"
         if lost := _lost_input(old.record, new.record):
             return lost
         is_same = _model_facts(old.record) == _model_facts(new.record) and before.versions == after.versions
@@ -143,8 +146,6 @@ def _why_not_fixed(finding: Finding, old: _Cell, new: _Cell, added: list[Finding
 
 def _lost_input(old: ModelRecord, new: ModelRecord) -> str | None:
     """A template that does less has fewer faults."""
-    if dropped := subjects_of(old.spec).keys() - subjects_of(new.spec).keys():
-        return f"the new run was given no {min(dropped)}"
     for output in changed_outputs(new.spec.name, old.fingerprints, new.fingerprints):
         if output.change == "outcome" and ":" in output.old and output.conversation not in MASK_CASES:
             return f"the template no longer renders the fixed conversation {output.conversation}"
