@@ -18,6 +18,7 @@ from titofuzz.engine.fingerprints import fingerprints_of, vocabulary_of
 from titofuzz.engine.pinning import check_format
 from titofuzz.engine.pool import PATIENCE_SECONDS
 from titofuzz.engine.retest import Retester, cases_of
+from titofuzz.engine.scout import ScoutedSearch, can_scout
 from titofuzz.engine.search import Search
 from titofuzz.engine.sheet import sheet_of
 from titofuzz.engine.worker import Link
@@ -52,7 +53,8 @@ class CheckModel:
     def __call__(self, link: Link) -> Checked:
         started, corpus = time.monotonic(), self.settings.corpus
         model = load_guarded(self.spec, link)
-        search = Search(model, self.properties, self.settings, lambda *found: link.send(found), link.pulse)
+        kind = ScoutedSearch if self.settings.spare_core and can_scout(model, self.properties) else Search
+        search = kind(model, self.properties, self.settings, lambda *found: link.send(found), link.pulse)
         stored = [without_keywords(case, model.kwargs) for case in self.stored]
         if self.sketches is None:
             for case in stored:
