@@ -217,10 +217,38 @@ def test_one_sequence(pieces, finish, expected):
         (PROMPT + REPLY.replace("</think>", "</think> ") + BRIDGE, "respaced"),
         (PROMPT.removesuffix("<think>") + "secret answer<|im_end|>" + BRIDGE, "reasoning-dropped"),
         (PROMPT.removesuffix("<think>") + "secret answer<|im_end|>" + BRIDGE.replace("tool", "user"), "old-reasoning"),
+        (
+            PROMPT.removesuffix("<think>").replace("question", "query")
+            + "secret answer<|im_end|>"
+            + BRIDGE.replace("tool", "user"),
+            "history-rewritten",
+        ),
     ],
 )
 def test_two_steps(history, expected):
     assert kinds([sample(PROMPT, REPLY), sample(history, REPLY)]) == {expected} - {None}
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gpt-oss"])
+def test_dropped_reasoning_excuses_no_other_rewrite_on_a_real_model(data, name):
+    model = loaded(data / "zoo" / name)
+    messages = [
+        say("user", "Why?"),
+        say("assistant", "So.", reasoning_content="Hm."),
+        say("user", "And?"),
+        say("assistant", "No."),
+    ]
+    first = Sample(*titofuzz.turn_samples(model, messages[:2])[0], "stop")
+    for opening, kind in (("Why?", "old-reasoning"), ("How?", "history-rewritten")):
+        second = Sample(*titofuzz.turn_samples(model, [say("user", opening), *messages[1:]])[1], "stop")
+        assert kinds([first, second], model) == {kind}
+
+
+def test_a_log_is_unchecked_if_the_template_has_no_header(template_file):
+    template = template_file("{% for message in messages %}{{ message.content }}{% endfor %}")
+    model = titofuzz.load_model(replace(resolve("builtin:reasoning"), template=template))
+    report = titofuzz.audit(model, [as_row([sample(PROMPT, REPLY)])])
+    assert (report.exit_status(), [it.kind for it in report.audit.unchecked]) == (3, ["no-framing"])
 
 
 def test_a_reply_that_was_cut_off_and_then_closed_is_sound():

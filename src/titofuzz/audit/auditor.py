@@ -13,7 +13,7 @@ from titofuzz.audit.dataset.examiner import ON_ROWS, SAME_SIDES, DatasetExaminer
 from titofuzz.audit.dataset.shapes import Chat, Layout, layout_of
 from titofuzz.audit.files.rows import BadRowError, Row
 from titofuzz.audit.logs import faults
-from titofuzz.audit.logs.examiner import examine_episode
+from titofuzz.audit.logs.examiner import examine_episode, unknown_edges
 from titofuzz.audit.logs.formats import Episode, episodes_in, is_log_without_ids, is_pair
 from titofuzz.audit.logs.moves import reduce_episode
 from titofuzz.audit.symptoms import ROWS, DataFault, Doubt, Examination, Sighting, Symptom, Tally
@@ -151,6 +151,7 @@ class Auditor:
             raise BadRowError("it holds no sequence of ids")
         for episode in episodes:
             found.sightings += examine_episode(model, episode, counts)
+            found.doubts += [Doubt("no-framing", why)] if (why := unknown_edges(model, episode)) else []
             for ids, mask, *_ in episode if limit else ():
                 if limit and any(mask):
                     end = len(mask) - mask[::-1].index(1)

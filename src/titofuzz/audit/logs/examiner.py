@@ -143,10 +143,36 @@ def _why_not_extended(model: Model, before: list[int], after: list[int], at: int
     markup = list(model.think_markup.finditer(old))
     answer = model.stop_text.split(old[markup[-1].end() :])[0].strip() if markup else ""
     kept, found, rest = new.partition(answer) if answer else ("", "", "")
-    if not found or len(model.think_markup.findall(kept)) >= len(markup):
+    if (
+        not found
+        or len(model.think_markup.findall(kept)) >= len(markup)
+        or not _keeps_all_but_reasoning(model, old, new)
+    ):
         return faults.REWRITTEN
     bridge = model.stop_text.split(rest, maxsplit=1)[-1].lstrip(" ")
     return faults.REASONING_DROPPED if bridge.startswith(edges.result_openings) else faults.OLD_REASONING
+
+
+def _keeps_all_but_reasoning(model: Model, old: str, new: str) -> bool:
+    """Dropped reasoning explains a rewrite only if every other text is still there, in order."""
+    rest = squeeze(new)
+    for turn in model.stop_text.split(old):
+        pieces, first = model.think_markup.split(turn), model.think_markup.search(turn)
+        opens_in_reasoning = first and first[0] in model.dialect.think_closers
+        for piece in pieces[-1:] if opens_in_reasoning or not first else (pieces[0], pieces[-1]):
+            _, found, after = rest.partition(squeeze(piece)) if piece.strip() else ("", " ", rest)
+            if not found:
+                return False
+            rest = after
+    return True
+
+
+def unknown_edges(model: Model, episode: Episode) -> str | None:
+    """Why the episode's prompts cannot be compared with the template, if they cannot."""
+    edges, has_bridge = edges_of(model), len(episode) > 1 or len(trained_runs(episode[0].mask)) > 1
+    if not any(edges.closings):
+        return "the template ends its prompts with nothing that a log could be compared with"
+    return "the template renders no second turn to compare a bridge with" if has_bridge and not edges.openings else None
 
 
 def trained_runs(mask: list[int]) -> list[tuple[int, int]]:

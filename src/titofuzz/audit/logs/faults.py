@@ -9,9 +9,11 @@ _FORK = "Train on each step in its own context, or start a new sample at the rew
 _COVER = "Set the mask to 1 on the ids that the model sampled, its stop token included, and on no others."
 
 
-def _fault(cell: str, kind: str, severity: Severity, summary: str, remedy: str = _BRIDGE) -> DataFault:
+def _fault(
+    cell: str, kind: str, severity: Severity, summary: str, remedy: str = _BRIDGE, excuse: str | None = None
+) -> DataFault:
     layer: Layer = "tokenizer" if cell == "sample-roundtrip" else "your-code"
-    return DataFault(kind, summary, remedy, layer, severity=severity, cell=cell)
+    return DataFault(kind, summary, remedy, layer, severity=severity, excuse=excuse, cell=cell)
 
 
 FOREIGN_IDS = _fault(
@@ -29,6 +31,7 @@ OLD_REASONING = _fault(
     "warning",
     "the prompt after a user turn drops old reasoning, so ids do not extend",
     _FORK,
+    "a user's turn follows, and all but the reasoning is kept",
 )
 STOP_REWRITTEN = _fault("rollout", "stop-rewritten", "note", "a stop token is rewritten once it is history", "")
 BAD_OPENING = _fault("rollout", "bridge-start", "error", "what follows a stop token is not what the template writes")
@@ -53,5 +56,6 @@ MAYBE_CUT = _fault(
     "warning",
     "a reply has no trained stop token: it was cut off, or the stop token was lost",
     'Log "finish_reason": "length" where a reply is cut off. Elsewhere, keep the sampled stop token.',
+    "the log does not say that the reply was over",
 )
 DRIFT = _fault("sample-roundtrip", "non-canonical", "note", "decoding and encoding a reply again would change its ids")
