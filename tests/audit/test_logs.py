@@ -214,6 +214,7 @@ def test_one_sequence(pieces, finish, expected):
     [
         (PROMPT + REPLY + BRIDGE, None),
         (PROMPT + REPLY.replace("answer", "reply") + BRIDGE, "history-rewritten"),
+        (PROMPT + REPLY.replace("plan", "idea") + BRIDGE.replace("tool", "user"), "history-rewritten"),
         (PROMPT + REPLY.replace("</think>", "</think> ") + BRIDGE, "respaced"),
         (PROMPT.removesuffix("<think>") + "secret answer<|im_end|>" + BRIDGE, "reasoning-dropped"),
         (PROMPT.removesuffix("<think>") + "secret answer<|im_end|>" + BRIDGE.replace("tool", "user"), "old-reasoning"),
@@ -229,7 +230,7 @@ def test_two_steps(history, expected):
     assert kinds([sample(PROMPT, REPLY), sample(history, REPLY)]) == {expected} - {None}
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gpt-oss"])
+@pytest.mark.parametrize("name", ["qwen3", "gpt-oss", "gemma4"])
 def test_dropped_reasoning_excuses_no_other_rewrite_on_a_real_model(data, name):
     model = loaded(data / "zoo" / name)
     messages = [

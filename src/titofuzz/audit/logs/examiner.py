@@ -11,8 +11,11 @@ from titofuzz.audit.logs import faults
 from titofuzz.audit.logs.formats import Episode, Finish, Sample
 from titofuzz.audit.symptoms import DataFault, Sighting
 from titofuzz.data.sequences import first_of, shared_length, squeeze
+from titofuzz.format import specimens
 from titofuzz.format.chat_format import per_model
 from titofuzz.format.images import ImageError
+from titofuzz.format.markers import any_of
+from titofuzz.format.marks import between
 from titofuzz.models.model import Model
 from titofuzz.models.processor import processor_of
 from titofuzz.properties.violation import Side
@@ -140,37 +143,40 @@ def _why_not_extended(model: Model, before: list[int], after: list[int], at: int
         return faults.RETOKENIZED
     if squeeze(new).startswith(squeeze(old)):
         return faults.RESPACED
-    markup = list(model.think_markup.finditer(old))
-    answer = model.stop_text.split(old[markup[-1].end() :])[0].strip() if markup else ""
-    kept, found, rest = new.partition(answer) if answer else ("", "", "")
-    if (
-        not found
-        or len(model.think_markup.findall(kept)) >= len(markup)
-        or not _keeps_all_but_reasoning(model, old, new)
-    ):
+    # Dropped reasoning explains a rewrite only if the two are the same without any.
+    kept, later = _without_reasoning(model, old), _without_reasoning(model, new)
+    parted = shared_length(old, new)
+    blocks = (it[0] for it in _reasoning_and_ends(model).finditer(new) if it.start() < parted < it.end())
+    is_reworded = any(model.think_markup.sub("", block).strip() for block in blocks)
+    if is_reworded or not model.think_markup.search(old) or not later.startswith(kept):
         return faults.REWRITTEN
-    bridge = model.stop_text.split(rest, maxsplit=1)[-1].lstrip(" ")
-    return faults.REASONING_DROPPED if bridge.startswith(edges.result_openings) else faults.OLD_REASONING
+    answers_call = later[len(kept) :].startswith(tuple(_without_reasoning(model, it) for it in edges.result_openings))
+    return faults.REASONING_DROPPED if answers_call else faults.OLD_REASONING
 
 
-def _keeps_all_but_reasoning(model: Model, old: str, new: str) -> bool:
-    """Dropped reasoning explains a rewrite only if every other text is still there, in order."""
-    rest = squeeze(new)
-    for turn in model.stop_text.split(old):
-        pieces, first = model.think_markup.split(turn), model.think_markup.search(turn)
-        opens_in_reasoning = first and first[0] in model.dialect.think_closers
-        for piece in pieces[-1:] if opens_in_reasoning or not first else (pieces[0], pieces[-1]):
-            _, found, after = rest.partition(squeeze(piece)) if piece.strip() else ("", " ", rest)
-            if not found:
-                return False
-            rest = after
-    return True
+def _without_reasoning(model: Model, text: str) -> str:
+    """Nor with its markup, whitespace or the tokens that end turns, all of which history may change."""
+    return squeeze(_reasoning_and_ends(model).sub("", text))
+
+
+@per_model
+def _reasoning_and_ends(model: Model) -> re.Pattern[str]:
+    framing, thinking = model.framing(), specimens.reply | {"reasoning_content": specimens.REASONING}
+    settings = ({}, *({name: value} for name, value in model.dialect.switches))
+    renders = (model.framing(it).render(specimens.user, thinking).text for it in settings)
+    gaps = [between(it, specimens.REASONING, specimens.REPLY) for it in renders]
+    first_markers = (marker for gap in gaps for marker in model.split_at_control_tokens(gap)[1:2])
+    closer = any_of([*model.dialect.think_closers, *first_markers]).pattern
+    markup, ends = model.think_markup.pattern, any_of(map(model.token_text, edges_of(model).turn_ends)).pattern
+    # Where reasoning is a message of its own, the header comes again after it.
+    block = rf"(?!{closer})(?:{markup}).*?(?:{closer})(?:\s*{re.escape(framing.header.strip())})?"
+    return re.compile(f"{block}|{markup}|{ends}", re.DOTALL)
 
 
 def unknown_edges(model: Model, episode: Episode) -> str | None:
     """Why the episode's prompts cannot be compared with the template, if they cannot."""
     edges, has_bridge = edges_of(model), len(episode) > 1 or len(trained_runs(episode[0].mask)) > 1
-    if not any(edges.closings):
+    if not all(edges.closings) and not model.framing().lead.strip():
         return "the template ends its prompts with nothing that a log could be compared with"
     return "the template renders no second turn to compare a bridge with" if has_bridge and not edges.openings else None
 
