@@ -1,18 +1,18 @@
 """How a template joins a reply to what answers it, learned once for each shape of exchange."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from titofuzz.data.case import Case, Message
 from titofuzz.data.messages import calls_of, make_result, reasoning_of, say, text_of
 from titofuzz.format import specimens
 from titofuzz.format.markers import any_of
-from titofuzz.format.marks import mark
+from titofuzz.format.marks import between, mark
 
 if TYPE_CHECKING:
     from titofuzz.format.chat_format import ChatFormat
 
 _WRITTEN = (specimens.REPLY, specimens.PREAMBLE, specimens.ARGUMENT, specimens.OTHER_ARGUMENT)
-_EARLIER = (specimens.SYSTEM, specimens.USER, specimens.DESCRIPTION)
 _MAX_SHAPES = 5_000
 
 
@@ -33,8 +33,12 @@ class Seam(NamedTuple):
     """The terminator is the answer's header, so it is right for that kind of answer alone."""
     own_stop: str | None
     """The token that ends the turn while it is the last."""
+    ending: str
+    """What a turn with no such token lacks, through its terminator."""
     has_one_name: bool
     """The results of parallel calls are all labelled with one call's name."""
+    shows_all: bool
+    """No answer is left out."""
 
 
 class Seams:
@@ -43,7 +47,10 @@ class Seams:
         self._known: dict[Shape, Seam | None] = {}
 
     def after(self, case: Case, answers: tuple[str, ...]) -> Seam | None:
-        """For a case that ends in a reply. None if no token ends the turn, or if text moves across that token."""
+        """For a case that ends in a reply. None unless the reply, a token that ends it and an answer show in order.
+
+        The role "tool" stands for one result for each call.
+        """
         first, reply = case.messages[0]["role"], case.messages[-1]
         shape = Shape(
             first if first in ("system", "developer") else None,
@@ -53,6 +60,29 @@ class Seams:
             bool(reasoning_of(reply)),
             answers,
         )
+        return self._seam(shape)
+
+    @cached_property
+    def headers(self) -> set[str]:
+        """The stop tokens that open the answer rather than close the reply."""
+        shapes = Shape(None, None, 0, True, False, ("user",)), Shape(None, True, 1, False, False, ("tool",))
+        return {seam.closers[0] for seam in map(self._seam, shapes) if seam and seam.opens_answer}
+
+    @cached_property
+    def optional_terminators(self) -> set[str]:
+        """Tokens that end a call in place of the usual one when some template variable is given."""
+        model, shape = self._model, Shape(None, True, 1, False, False, ())
+        history = _specimen(shape)[0]
+
+        def last_token(kwargs: dict[str, Any]) -> list[str]:
+            tail = between(self._render(shape, history, False, kwargs), specimens.ARGUMENT)
+            return any_of(model.dialect.markers).findall(tail)[-1:]
+
+        if not any(map(model.stop_text.fullmatch, last_token({}))):
+            return set()
+        return {token for name in model.clues.variables for token in last_token({name: [mark("variable")]})}
+
+    def _seam(self, shape: Shape) -> Seam | None:
         if shape in self._known:
             return self._known[shape]
         seam = self._learn(shape)
@@ -60,20 +90,18 @@ class Seams:
             self._known[shape] = seam
         return seam
 
+    def _render(self, shape: Shape, messages: list[Message], prompt: bool, kwargs: dict[str, Any]) -> str:
+        model, tools = self._model, None if shape.tools is None else specimens.tools * shape.tools
+        return model.render(model.dialect.express(Case(messages, tools, self._kwargs | kwargs)), prompt).text
+
     def _learn(self, shape: Shape) -> Seam | None:
         model, (history, answers) = self._model, _specimen(shape)
-        tools = None if shape.tools is None else specimens.tools * shape.tools
-        closed, continued = (
-            model.render(model.dialect.express(Case(messages, tools, self._kwargs)), prompt).text
-            for messages, prompt in ((history, False), ([*history, *answers], True))
-        )
-        head, rest = _split_after_reply(continued)
+        head, rest = _split_after_reply(self._render(shape, [*history, *answers], True, {}))
         places = [rest.find(text_of(answer)) for answer in answers]
         if not head or max(places) < 0 or any(text_of(answer) in head for answer in answers):
             return None
-        if any(text in rest and text not in head for text in _EARLIER):
-            return None
-        gap, tail = rest[: min(place for place in places if place >= 0)], _split_after_reply(closed)[1]
+        gap = rest[: min(place for place in places if place >= 0)]
+        tail = _split_after_reply(self._render(shape, history, False, {}))[1]
         own = model.stop_text.search(tail)
         closers = model.stop_text.findall(gap)
         if own and own[0] not in gap and gap.startswith(tail[: own.start()]):
@@ -83,9 +111,23 @@ class Seams:
         closers = [token for token in closers if token in model.control_ids]
         if not closers:
             return None
-        opens_answer = closers[0] not in model.closers and (own is None or own[0] != closers[0])
-        has_one_name = shape.calls > 1 and (specimens.FUNCTION in rest) != (specimens.OTHER_FUNCTION in rest)
-        return Seam(tuple(closers), opens_answer, own[0] if own else None, has_one_name and "tool" in shape.answers)
+        terminator, has_results = closers[0], "tool" in shape.answers
+        closes = terminator in model.closers or (own is not None and own[0] == terminator)
+        ending = gap[: gap.index(terminator) + len(terminator)]
+        return Seam(
+            tuple(closers),
+            not closes or (shape.answers[0] == "tool" and self._opens_each_result(shape, terminator)),
+            own[0] if own else None,
+            ending.removeprefix(tail) if ending.startswith(tail) else terminator,
+            has_results and shape.calls > 1 and (specimens.FUNCTION in rest) != (specimens.OTHER_FUNCTION in rest),
+            min(places) >= 0,
+        )
+
+    def _opens_each_result(self, shape: Shape, token: str) -> bool:
+        """Such a token stands between two results. One that closes each result follows the last as well."""
+        history, (first, second) = _specimen(shape._replace(calls=2, answers=("tool",)))
+        text = self._render(shape, [*history, first, second], True, {})
+        return token in between(text, text_of(first), text_of(second)) and token not in between(text, text_of(second))
 
 
 def _specimen(shape: Shape) -> tuple[list[Message], list[Message]]:
@@ -93,9 +135,10 @@ def _specimen(shape: Shape) -> tuple[list[Message], list[Message]]:
     reply = say("assistant", specimens.PREAMBLE * shape.text, tool_calls=calls) if calls else specimens.reply
     thought = {"reasoning_content": specimens.REASONING} if shape.reasoning else {}
     answers: list[Message] = []
-    for number, role in enumerate(shape.answers):
-        text = mark(number)
-        answers += [make_result(call, text) for call in calls if role == "tool"] or [say(role, text)]
+    for role in shape.answers:
+        for call in calls if calls and role == "tool" else [None]:
+            text = mark(len(answers))
+            answers.append(make_result(call, text) if call else say(role, text))
     lead = [say(shape.system, specimens.SYSTEM)] if shape.system else []
     return [*lead, specimens.user, reply | thought], answers
 

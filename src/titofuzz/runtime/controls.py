@@ -1,117 +1,248 @@
-"""A tokenizer's control tokens: how to keep input from spelling one, and how to encode one as text."""
+"""Keeps the control tokens that a conversation's input spells from becoming real ones.
+
+The conversation is rendered a second time with every bracket of its input disguised as digits. The tokens that are
+still whole in that render are the template's own. Any others stay disguised until the text is encoded.
+"""
 
 import re
 import secrets
-import unicodedata
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
-from titofuzz.data.case import Case
-from titofuzz.format.markers import ABOUT_REASONING, any_of
-from titofuzz.models.model import Model
+from titofuzz.data.case import Case, Message
+from titofuzz.data.messages import REASONING_FIELDS, is_text_part
+from titofuzz.data.sequences import shared_length
+from titofuzz.format import specimens
+from titofuzz.format.chat_format import ChatFormat, per_model
+from titofuzz.format.vocabulary import Encoder
 from titofuzz.runtime.errors import RemedyError
+from titofuzz.runtime.formats import PrivateEncoder, render
+from titofuzz.runtime.words import Pipeline
 
-BREAK = f"{secrets.randbelow(10**15):015d}".join("79")
-"""Put inside a token, it spoils the match. Digits pass unchanged through every escape and change of case."""
-
-_BEFORE, _AFTER = rf"{BREAK}\g<0>", rf"\g<0>{BREAK}"
+_SECRET = f"7{secrets.randbelow(10**15):015d}9"
+"""Digits pass unchanged through every escape and change of case, and no input can know these."""
+_DISGUISED = re.compile(rf"{_SECRET}(\d{{7}})")
 _HTML_TAG = re.compile(r"</?([a-z][a-z0-9]*)>")
+_HTML_ELEMENTS = frozenset(
+    {
+        *("a", "b", "blockquote", "body", "br", "caption", "code", "div", "em", "html", "i", "li", "ol", "p", "pre"),
+        *("s", "span", "strong", "sub", "sup", "table", "tbody", "td", "tfoot", "th", "thead", "tr", "u", "ul"),
+        *(f"h{level}" for level in range(1, 7)),
+    }
+)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BRACKET = re.compile(r"""[^\w\s"'\\]""")
+_BRACKETED_NAME = re.compile(r"[^\w\s▁].*\w.*[^\w\s▁]")
 _NAMED_THINGS = ("arguments", "properties")
 
 
-class Controls:
-    def __init__(self, model: Model) -> None:
-        self._model, self._backend = model, model.tokenizer.backend_tokenizer
-        self.tokens = {id: token for id, token in model.added_tokens.items() if self._is_control(token)}
-        self._unknown = model.tokenizer.unk_token_id
-        texts = [token.content.strip() for token in self.tokens.values()]
-        self._all_texts = "\n".join(texts)
-        self._openers = {text[0] for text in texts}
-        self._opener, self._closer = any_of(self._openers), any_of(text[-1] for text in texts)
+def disguised(text: str) -> str:
+    return "".join(f"{_SECRET}{ord(char):07d}" for char in text)
+
+
+def revealed(text: str) -> str:
+    return _DISGUISED.sub(lambda match: chr(int(match[1])), text) if _SECRET in text else text
+
+
+class Writer:
+    """Renders and encodes as transformers does, so a control token in the input becomes that token."""
+
+    def __init__(self, chat: ChatFormat) -> None:
+        self.chat, self._backend = chat, chat.tokenizer.backend_tokenizer
+
+    def write(self, case: Case, prompt: bool = False) -> str:
+        return render(self.chat, case, prompt)
+
+    def as_text(self, text: str) -> str:
+        """Input, made ready to be put into a render."""
+        return text
+
+    def as_reply(self, text: str) -> str:
+        """The same for what the model itself wrote."""
+        return text
+
+    def encode(self, text: str) -> list[int]:
+        try:
+            return self._encode(text)
+        except (TypeError, UnicodeError):
+            if half := _SURROGATE.search(text):
+                raise RemedyError(f"the input holds {half[0]!a}, half a character, which cannot be encoded") from None
+            raise
+
+    def _encode(self, text: str) -> list[int]:
+        backend = self._backend
+        # A loaded model's encoder works on the tokenizer itself, and would clear these settings.
+        is_set = backend.truncation or backend.padding or backend.encode_special_tokens
+        return (self._private_encoder if is_set else self.chat.encoder).encode(text)
+
+    @cached_property
+    def _private_encoder(self) -> Encoder:
+        own = self.chat.encoder
+        return own if isinstance(own, PrivateEncoder) else PrivateEncoder(self._backend, self.chat.dialect.markers)
+
+
+class SafeWriter(Writer):
+    """Only the template writes control tokens, and a reply the markup that stands inside a turn."""
+
+    def __init__(self, chat: ChatFormat) -> None:
+        super().__init__(chat)
+        self._ids = {text: id for text, id in chat.control_ids.items() if self._is_control(chat.added_tokens[id])}
+        self._known_ids = frozenset(self._ids.values()) - {chat.tokenizer.unk_token_id}
+        self.tokens = re.compile(f"({_any_of_many(self._ids)})")
+        self._names = "\n".join(self._ids)
+        brackets = {char for text in self._ids for char in _BRACKET.findall(text.strip()[0] + text.strip()[-1])}
+        # What the template looks for in a text has to reach it, unless that is a control token.
+        sought = [*chat.clues.needles, *chat.dialect.think_markup]
+        self._signals = {it for it in sought if len(it) > 1 and brackets & set(it) and not self.tokens.search(it)}
+        self._risky = re.compile(_any_of_many([*self._ids, *brackets, *self._signals]))
+        self._reply_markup = self._signals | (self._ids.keys() - self._turn_tokens())
 
     def _is_control(self, token: Any) -> bool:
         """Words, runs of blanks and HTML tags get added to vocabularies too, and are ordinary text."""
-        text, model = token.content, self._model
+        text, chat = token.content, self.chat
         if not text.replace("▁", " ").strip():
             return False
-        if token.special or text in model.dialect.markers or ABOUT_REASONING.search(text):
+        if token.special or text in chat.dialect.markers:
             return True
         tag = _HTML_TAG.fullmatch(text)
-        is_html = tag and f"<{tag[1]}>" in model.control_ids and f"</{tag[1]}>" in model.control_ids
-        return not is_html and not re.fullmatch(r"[\w ▁]+", text)
+        return bool(_BRACKETED_NAME.fullmatch(text.strip())) and not (tag and tag[1] in _HTML_ELEMENTS)
 
-    def among(self, ids: list[int]) -> list[int]:
-        return list(filter(self.tokens.__contains__, ids))
+    def _turn_tokens(self) -> set[str]:
+        """The tokens that end a turn or open one. No reply holds them, since sampling would have stopped first."""
+        chat, framing = self.chat, self.chat.framing()
+        around = [*chat.dialect.separators, framing.header, framing.render(specimens.system, specimens.user).text]
+        named = [id for id in (chat.bos_id, chat.pad_id) if id is not None]
+        endings = map(chat.token_text, (*chat.stop_ids, *chat.terminator_ids, *named))
+        return set(self.tokens.findall("\n".join(around))).difference(chat.dialect.think_markup).union(endings)
 
-    def stand_whole(self, ids: list[int], text: str) -> bool:
-        """Whether the text spells these control tokens, in this order. That is far quicker than encoding it."""
-        spelled = [self.tokens[id].content for id in ids]
-        return any_of(spelled).findall(text) == spelled
+    def write(self, case: Case, prompt: bool = False) -> str:
+        text, hidden = render(self.chat, case, prompt), self._hidden_case(case)
+        if hidden == case:
+            return text
+        parts = self.tokens.split(render(self.chat, hidden, prompt))
+        if parts[1::2] == self.tokens.findall(text) and revealed("".join(parts)) == text:
+            return text
+        parts[::2] = map(revealed, parts[::2])
+        # The texts differ where the template looks into its input, which is harmless unless it finds a token there.
+        if "".join(parts) != text and not self.tokens.search(repr(case)):
+            if parts[1::2] == self.tokens.findall(text):
+                return text
+            raise RemedyError("the template reshapes this input so that its own control tokens cannot be told from it")
+        if any(_SECRET[:6] in part for part in parts) and _SECRET[:6] not in text:
+            raise RemedyError("the template cuts a text inside a control token that the text spells")
+        parts[::2] = map(self.as_text, parts[::2])
+        return "".join(parts)
 
-    def spelled_in(self, case: Case) -> bool:
-        text = repr((case.messages, case.tools, case.kwargs.get("documents")))
-        return any(token.content in text for token in self.tokens.values())
+    def as_text(self, text: str) -> str:
+        return self.tokens.sub(lambda match: disguised(match[0]), text)
 
-    def broken(self, value: Any, holder: Any = None) -> Any:
-        """A copy with a break inside each place that could become a control token. `holder` is the key it is under."""
+    def as_reply(self, text: str) -> str:
+        return self.tokens.sub(lambda it: it[0] if it[0] in self._reply_markup else disguised(it[0]), text)
+
+    def _hidden_case(self, case: Case) -> Case:
+        documents = {"documents": self._hidden(case.kwargs["documents"])} if "documents" in case.kwargs else {}
+        return Case(list(map(self._hidden_message, case.messages)), self._hidden(case.tools), case.kwargs | documents)
+
+    def _hidden_message(self, message: Message) -> Message:
+        hidden: Message = self._hidden(message)
+        if message["role"] == "assistant":
+            for field in hidden.keys() & {"content", *REASONING_FIELDS}:
+                if hidden[field] != message[field]:
+                    hidden[field] = self._hidden_reply(message[field])
+        return hidden
+
+    def _hidden_reply(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [
+                part | {"text": self._hidden_reply(part["text"])} if is_text_part(part) else self._hidden(part)
+                for part in value
+            ]
+        return self._hidden_text(value, self._reply_markup) if isinstance(value, str) else self._hidden(value)
+
+    def _hidden(self, value: Any, holder: Any = None) -> Any:
+        """A copy in which nothing can become part of a control token. `holder` is the key that the value is under."""
         if isinstance(value, str):
-            return self._broken_name(value) if holder in ("name", "required") else self._broken_text(value)
+            return (
+                self._hidden_name(value) if holder in ("name", "required") else self._hidden_text(value, self._signals)
+            )
         if isinstance(value, dict):
-            key_of = self._broken_name if holder in _NAMED_THINGS else self._broken_text
-            return {key_of(key) if isinstance(key, str) else key: self.broken(it, key) for key, it in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.broken(item, holder) for item in value]
-        return value
+            if holder in _NAMED_THINGS:
+                return {self._hidden(key, "name"): self._hidden(item) for key, item in value.items()}
+            return {self._hidden(key): self._hidden(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._hidden(item, holder) for item in value]
+        return tuple(self._hidden(item, holder) for item in value) if isinstance(value, tuple) else value
 
-    def _broken_text(self, text: str) -> str:
-        text = self._closer.sub(_BEFORE, self._opener.sub(_AFTER, text))
-        # A normalizer may turn a look-alike, such as a full-width bracket, into the real thing.
-        for char in () if text.isascii() or unicodedata.is_normalized("NFKD", text) else set(text):
-            if char not in self._openers and not self._openers.isdisjoint(unicodedata.normalize("NFKD", char)):
-                text = text.replace(char, char + BREAK)
-        return text
+    def _hidden_text(self, text: str, kept: set[str]) -> str:
+        if not self._risky.search(text):
+            return text
+        return self._risky.sub(lambda match: match[0] if match[0] in kept else disguised(match[0]), text)
 
-    def _broken_name(self, name: str) -> str:
+    def _hidden_name(self, name: str) -> str:
         """Templates write names between brackets of their own, so the middle of a token is enough."""
-        is_middle = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._all_texts) if name in self._all_texts else None
-        return self._broken_text(name) + BREAK if name and is_middle else self._broken_text(name)
+        is_middle = name and name in self._names and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._names)
+        return disguised(name) if is_middle else self._hidden_text(name, self._signals)
 
-    def encode_only(self, own: list[int], text: str) -> list[int]:
-        """Encodes a text with breaks in it. The tokens in `own` are control tokens where they stand whole."""
-        aliases = {self.tokens[id].content: _alias(id) for id in set(own)}
-        text = any_of(aliases).sub(lambda match: aliases[match[0]], text).replace(BREAK, "")
-        twin, real_ids = self._twin
-        ids: list[int] = []
-        for id in twin.encode(text, add_special_tokens=False).ids:
-            is_forged = id in self.tokens and id not in real_ids and id != self._unknown
+    def _encode(self, text: str) -> list[int]:
+        if _SECRET not in text:
+            ids = super()._encode(text)
+            # A normalizer can fold a look-alike, such as one with full-width brackets, into the real thing.
+            if self._backend.normalizer is None or self._spells(text, ids):
+                return ids
+        aliased = revealed(self.tokens.sub(lambda match: _alias(self._ids[match[0]]), text))
+        real_ids, ids = self._aliased.real_ids, []
+        for id in self._aliased.encode_raw([aliased])[0]:
+            is_forged = id in self._known_ids and id not in real_ids
             ids += self._by_characters(id) if is_forged else [real_ids.get(id, id)]
         return ids
 
+    def _spells(self, text: str, ids: list[int]) -> bool:
+        spelled = map(self._ids.__getitem__, self.tokens.findall(text))
+        return list(filter(self._known_ids.__contains__, ids)) == list(filter(self._known_ids.__contains__, spelled))
+
     @cached_property
-    def _twin(self) -> tuple[Any, dict[int, int]]:
-        """The same pipeline with the control tokens under secret names, and the real id of each token added to it.
+    def _aliased(self) -> Pipeline:
+        """Knows the control tokens only by secret names.
 
         Encoding the pieces between the tokens one by one would get prefix spaces and stripped whitespace wrong.
         """
-        from tokenizers import AddedToken, Tokenizer
-
-        twin: Any = Tokenizer(self._backend.model)
-        added = self._model.added_tokens
-        for stage in ("normalizer", "pre_tokenizer"):
-            if getattr(self._backend, stage) is not None:
-                setattr(twin, stage, getattr(self._backend, stage))
-        names = {id: _alias(id) if id in self.tokens else token.content for id, token in added.items()}
-        flags = ("single_word", "lstrip", "rstrip", "normalized")
-        twin.add_tokens([AddedToken(names[id], **{it: getattr(added[id], it) for it in flags}) for id in added])
-        return twin, {twin.token_to_id(name): id for id, name in names.items()}
+        return Pipeline(self._backend, {id: _alias(id) for id in self._ids.values()})
 
     def _by_characters(self, id: int) -> list[int]:
         """Some vocabularies reach a control token by merges as well."""
         ids = [self._backend.model.token_to_id(char) for char in self._backend.id_to_token(id)]
-        if any(it is None or it in self.tokens for it in ids):
-            raise RemedyError(f"the vocabulary cannot spell {self.tokens[id].content} as plain text")
+        if any(it is None or it in self._known_ids for it in ids):
+            raise RemedyError(f"the vocabulary cannot spell {self.chat.token_text(id)} as plain text")
         return ids
 
 
+@per_model
+def plain_writer(chat: ChatFormat) -> Writer:
+    return Writer(chat)
+
+
+@per_model
+def safe_writer(chat: ChatFormat) -> SafeWriter:
+    return SafeWriter(chat)
+
+
+def writer_for(chat: ChatFormat, allow_control_tokens: bool) -> Writer:
+    return plain_writer(chat) if allow_control_tokens else safe_writer(chat)
+
+
 def _alias(id: int) -> str:
-    return f"<zq{BREAK[::-1]}x{id}qz>"
+    return f"<zq{_SECRET[::-1]}x{id}qz>"
+
+
+def _any_of_many(texts: Iterable[str]) -> str:
+    """A pattern for the longest of the texts, as a trie: a flat list of thousands is tried one by one."""
+    branches = []
+    ordered = sorted(set(texts))
+    for _, group in groupby(filter(None, ordered), key=lambda text: text[0]):
+        alike = list(group)
+        shared = alike[0][: shared_length(alike[0], alike[-1])]
+        rest = f"(?:{_any_of_many(text[len(shared) :] for text in alike)})" if len(alike) > 1 else ""
+        branches.append(re.escape(shared) + rest)
+    return "|".join([*branches, *[""] * ("" in ordered)]) if ordered else "(?!)"

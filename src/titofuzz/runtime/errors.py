@@ -1,4 +1,4 @@
-"""What the remedies raise rather than return wrong ids."""
+"""What the helpers raise rather than return wrong ids."""
 
 from titofuzz.errors import TitofuzzError
 
@@ -9,3 +9,7 @@ class RemedyError(TitofuzzError, ValueError):
 
 class RewriteError(RemedyError):
     """The template rewrites earlier turns, so no single sequence has every reply in the context it was written in."""
+
+
+class DeclinedError(RemedyError):
+    """Nothing can be appended to the sampled ids at this step. The message says why."""

@@ -1,75 +1,278 @@
-"""Loss masks that need no `{% generation %}` tags."""
+"""Loss masks that need no `{% generation %}` tags.
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+Each trained run of ids stands after exactly the ids of its own generation prompt, holds all of its reply, and ends on
+a stop id. Where that cannot be, the helpers raise.
+"""
 
-from titofuzz.data.case import Message
-from titofuzz.models.model import Model
-from titofuzz.runtime.errors import RemedyError
-from titofuzz.runtime.live import case_for, model_for, render
-from titofuzz.runtime.replies import replies_in, reply_at, reply_places
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
-Sample = tuple[list[int], list[int]]
+from titofuzz.data.case import Case, Message
+from titofuzz.data.messages import calls_of, reasoning_of, text_of
+from titofuzz.data.sequences import starts_with
+from titofuzz.format.markers import MARKER
+from titofuzz.format.marks import between, with_end_marked
+from titofuzz.runtime.controls import Writer, writer_for
+from titofuzz.runtime.errors import RemedyError, RewriteError
+from titofuzz.runtime.formats import format_for
+from titofuzz.runtime.inputs import case_for, flat, plain
+from titofuzz.runtime.outline import Kind, Outline
+from titofuzz.runtime.replies import Marks, Written, lost_value, secret_mark, written
+
+type Sample = tuple[list[int], list[int]]
 """Ids, and a mask of the same length."""
+type Choice = Literal["all", "last"] | Sequence[int] | Callable[[Message], object]
 
 
 def assistant_mask(
     tokenizer: Any,
-    messages: Sequence[Message],
+    messages: Sequence[Any],
     tools: Sequence[Any] | None = None,
     *,
+    train: Choice = "all",
     max_length: int | None = None,
     padding_side: Literal["left", "right"] | None = None,
     stop_ids: Iterable[int] | None = None,
     chat_template: str | None = None,
+    allow_control_tokens: bool = False,
     **kwargs: Any,
 ) -> Sample:
-    """The ids of `apply_chat_template`, and a mask that is 1 on each reply through its stop token.
+    """One sequence of ids for a conversation, and a mask that is 1 on each trained reply through its stop token.
 
-    Where generation stops on the next message's header, that header is trained, and added after the last reply.
-    `max_length` cuts the end off; with `padding_side` it also pads. Further keywords are template variables.
-    Raises `RewriteError` if the template rewrites an earlier turn. `turn_samples` works then.
+    `train` is "all", "last", indices into `messages`, or a test of a message. A reply with `"weight": 0` is never
+    trained. `max_length` cuts the end off; with `padding_side` it also pads. Further keywords are template variables.
+    Raises `RewriteError` if no one sequence has every reply after its own prompt. `turn_samples` works then.
     """
-    model, case = model_for(tokenizer, chat_template, stop_ids), case_for(messages, tools, kwargs)
-    ids = list(render(model, case).ids)
-    mask = [0] * len(ids)
-    for start, reply in list(replies_in(model, case, ids)):
-        end = start + len(reply.written)
-        if reply.stop is not None and end == len(ids) and reply.stops_on_header:
-            ids.append(reply.stop)
-        # A stop token that is rewritten in history is trained as it stands there.
-        endings = (*model.stop_ids, *model.terminator_ids) if reply.stops_on_header else model.added_tokens
-        end += reply.stop is not None and end < len(ids) and ids[end] in endings
-        mask[start:end] = [1] * (end - start)
-    return _fitted(model, ids, mask, max_length, padding_side)
+    max_length = plain(max_length)
+    if padding_side not in (None, "left", "right") or not (max_length is None or _is_positive(max_length)):
+        raise RemedyError('max_length should be a positive number, and padding_side "left" or "right"')
+    masker = _masker(tokenizer, messages, tools, stop_ids, chat_template, allow_control_tokens, kwargs)
+    ids, mask = masker.joined(_chosen(masker.case, train))
+    if max_length is None or padding_side is None or len(ids) >= max_length:
+        return ids[:max_length], mask[:max_length]
+    pad = masker.chat.eos_id if masker.chat.pad_id is None else masker.chat.pad_id
+    if pad is None:
+        raise RemedyError("the tokenizer has neither a pad token nor an EOS token to pad with")
+    pads, zeros = [pad] * (max_length - len(ids)), [0] * (max_length - len(ids))
+    return (pads + ids, zeros + mask) if padding_side == "left" else (ids + pads, mask + zeros)
 
 
 def turn_samples(
     tokenizer: Any,
-    messages: Sequence[Message],
+    messages: Sequence[Any],
     tools: Sequence[Any] | None = None,
     *,
+    train: Choice = "all",
     stop_ids: Iterable[int] | None = None,
     chat_template: str | None = None,
+    allow_control_tokens: bool = False,
     **kwargs: Any,
 ) -> list[Sample]:
-    """For each reply, the prompt that the model would see followed by the reply, with a mask on that reply alone."""
-    model, case = model_for(tokenizer, chat_template, stop_ids), case_for(messages, tools, kwargs)
-    samples = []
-    for at in reply_places(case):
-        reply = reply_at(model, case, at)
-        trained = reply.written if reply.stop is None else [*reply.written, reply.stop]
-        samples.append((reply.prompt + trained, [0] * len(reply.prompt) + [1] * len(trained)))
-    return samples
+    """For each trained reply, its generation prompt followed by the reply, with a mask on that reply alone."""
+    masker = _masker(tokenizer, messages, tools, stop_ids, chat_template, allow_control_tokens, kwargs)
+    replies = (masker.reply(at)[0] for at in _chosen(masker.case, train))
+    return [(it.context + it.ids, [0] * len(it.context) + [1] * len(it.ids)) for it in replies]
 
 
-def _fitted(model: Model, ids: list[int], mask: list[int], max_length: int | None, side: str | None) -> Sample:
-    if side not in (None, "left", "right") or not (max_length is None or (type(max_length) is int and max_length > 0)):
-        raise RemedyError('max_length should be a positive number, and padding_side "left" or "right"')
-    if max_length is None or side is None or len(ids) >= max_length:
-        return ids[:max_length], mask[:max_length]
-    pad = model.eos_id if model.pad_id is None else model.pad_id
-    if pad is None:
-        raise RemedyError("the tokenizer has neither a pad token nor an EOS token to pad with")
-    pads, zeros = [pad] * (max_length - len(ids)), [0] * (max_length - len(ids))
-    return (pads + ids, zeros + mask) if side == "left" else (ids + pads, mask + zeros)
+def _is_positive(number: Any) -> bool:
+    return type(number) is int and number > 0
+
+
+def _chosen(case: Case, train: Choice) -> list[int]:
+    """A greeting that opens the conversation answers no prompt, so it is not a reply."""
+    messages = case.messages
+    replies = [at for at, message in enumerate(messages) if at and message["role"] == "assistant"]
+    for at in replies:
+        if messages[at].get("weight") not in (0, 1, None):
+            raise RemedyError(f"the weight of messages[{at}] should be 0 or 1, not {messages[at]['weight']!r}")
+    if isinstance(train, str) and train in ("all", "last"):
+        chosen = replies if train == "all" else replies[-1:]
+    elif callable(train):
+        chosen = [at for at in replies if train(messages[at])]
+    else:
+        indices = plain(flat(list(train) if isinstance(train, set | range) else train))
+        allowed = {*replies, *(at - len(messages) for at in replies)}
+        if indices is None or not all(type(at) is int and at in allowed for at in indices):
+            raise RemedyError('train should be "all", "last", a function of a message, or the indices of replies')
+        chosen = sorted({at % len(messages) for at in indices})
+    return [at for at in chosen if messages[at].get("weight") != 0]
+
+
+class _Reply(NamedTuple):
+    texts: Written
+    context: list[int]
+    """The ids of its generation prompt."""
+    text: str
+    ids: list[int]
+    """Like the text, they end with the stop token."""
+
+
+def _masker(
+    tokenizer: Any, messages: Any, tools: Any, stop_ids: Any, template: str | None, allow: bool, kwargs: dict[str, Any]
+) -> "_Masker":
+    chat = format_for(tokenizer, template, stop_ids)
+    # A base model often does not declare the token that its template ends replies with. Training teaches it that.
+    learnable = [id for id in chat.terminator_ids if chat.stops_inferred or chat.token_text(id) in chat.closers]
+    stops = {*chat.stop_ids, *(learnable if stop_ids is None else ())}
+    return _Masker(writer_for(chat, allow), case_for(messages, tools, kwargs), stops)
+
+
+class _Masker:
+    def __init__(self, writer: Writer, case: Case, stops: set[int]) -> None:
+        self.writer, self.chat, self.case, self.stops = writer, writer.chat, case, stops
+
+    def joined(self, chosen: list[int]) -> Sample:
+        """The last reply needs its own prompt, so that prompt is the one sequence in which the others can stand."""
+        if not chosen:
+            ids = self.writer.encode(self.writer.write(self.case))
+            return ids, [0] * len(ids)
+        *earlier, at = chosen
+        last, marks = self.reply(at, earlier)
+        ids = last.context + last.ids + self._rest(last, at)
+        mask = [0] * len(ids)
+        if earlier and not last.texts.closed.startswith(last.texts.prompt):
+            marks = Marks(self.chat, self.case.upto(at), set(earlier), prompt=True)
+        for start, end in (*self._runs(earlier, last, marks), (len(last.context), len(last.context) + len(last.ids))):
+            mask[start:end] = [1] * (end - start)
+        return ids, mask
+
+    def reply(self, at: int, also_marked: Sequence[int] = ()) -> tuple[_Reply, Marks]:
+        chat, case, message = self.chat, self.case.upto(at + 1), self.case.messages[at]
+        self._refuse_spelled_stop(at)
+        texts = written(self.writer, case)
+        marks = Marks(chat, case, {*also_marked, at})
+        if flaw := marks.flaw(at, texts.supplies_reasoning):
+            raise RemedyError(f"the template {flaw}")
+        text = self._through_stop(texts.turn, at)
+        if part := lost_value(chat, message, text):
+            raise RemedyError(f"the template loses or changes the {part} of messages[{at}]")
+        context = self.writer.encode(texts.prompt)
+        ids = self._continued(texts.prompt, context, text)
+        if not ids or ids[-1] not in self.stops or not set(chat.stop_ids).isdisjoint(ids[:-1]):
+            raise RemedyError(f"the template does not end messages[{at}] on one of the stop ids {sorted(self.stops)}")
+        return _Reply(texts, context, text, ids), marks
+
+    def _refuse_spelled_stop(self, at: int) -> None:
+        message = self.case.messages[at]
+        if spelled := self.chat.stop_text.search(f"{reasoning_of(message)} {text_of(message)}"):
+            raise RemedyError(f"messages[{at}] spells the stop token {spelled[0]}, so generation would end inside it")
+
+    def _through_stop(self, turn: str, at: int) -> str:
+        """Where the turn has no stop token of its own, generation stops on the header of what answers it."""
+        chat, messages = self.chat, self.case.messages
+        if stops := list(chat.stop_text.finditer(turn)):
+            allowed = (it for it in stops if chat.control_ids.get(it[0]) in self.stops)
+            return turn[: next(allowed, stops[0]).end()]
+        usual = "tool" if calls_of(messages[at]) else "user"
+        seam = chat.framing(self.case.kwargs).seams.after(self.case.upto(at + 1), (usual,))
+        if seam is None:
+            raise RemedyError(f"the template writes no stop token after messages[{at}], so the model would never stop")
+        return turn + seam.ending
+
+    def _continued(self, prompt: str, context: list[int], text: str) -> list[int]:
+        """The ids of a text that follows a prompt. A model cannot take back a token of its prompt to merge it."""
+        whole = self.writer.encode(prompt + text)
+        if starts_with(whole, context):
+            return whole[len(context) :]
+        # Encoded alone, the text could gain a prefix space. So it is put after something that it does not merge with.
+        for lead in ("\n", "0", "a", "\U0002000b"):
+            before, after = self.writer.encode(lead), self.writer.encode(lead + text)
+            if starts_with(after, before):
+                return after[len(before) :]
+        raise RemedyError("the tokenizer cannot encode a reply apart from the end of its prompt")
+
+    def _rest(self, last: _Reply, at: int) -> list[int]:
+        """What the template writes after the last trained reply. Later messages are left out if they rewrite it."""
+        so_far, rest = last.texts.prompt + last.text, last.texts.turn[len(last.text) :]
+        if at + 1 < len(self.case.messages) and (whole := self.writer.write(self.case)).startswith(so_far):
+            rest = whole[len(so_far) :]
+        ids = self.writer.encode(self.chat.token_text(last.ids[-1]) + rest)
+        return ids[ids.index(last.ids[-1]) + 1 :] if last.ids[-1] in ids else []
+
+    def _runs(self, replies: list[int], last: _Reply, marks: Marks) -> Iterator[tuple[int, int]]:
+        """Where earlier replies stand in the ids of the last one's prompt."""
+        text, ids, chat = last.texts.prompt, last.context, self.chat
+        prompts = _Prompts(self.writer, self.case, text)
+        stop, stop_at = 0, 0  # Where the previous reply's stop token is, in the text and in the ids.
+        for at in replies:
+            self._refuse_spelled_stop(at)
+            start = prompts.end_of(at, stop)
+            if start is None:
+                raise _rewritten(f"rewrites messages[{at}] or what comes before it as the conversation grows")
+            if flaw := marks.flaw(at):
+                raise _rewritten(f"{flaw} in a later prompt")
+            found = chat.stop_text.search(text, start)
+            if part := lost_value(chat, self.case.messages[at], text[start : found.end() if found else start]):
+                raise _rewritten(f"loses or changes the {part} of messages[{at}] as the conversation grows")
+            start_at = self._ids_before(text, ids, start, stop, stop_at)
+            if start_at is None:
+                raise _rewritten(f"starts messages[{at}] with text that merges with the last token of its prompt")
+            stop_id = chat.control_ids.get(found[0]) if found else None
+            if not found or stop_id is None or stop_id not in self.stops:
+                raise _rewritten(f"does not end messages[{at}] on a stop id once another message follows it")
+            stop, stop_at = found.start(), ids.index(stop_id, start_at)
+            yield start_at, stop_at + 1
+
+    def _ids_before(self, text: str, ids: list[int], end: int, known: int, known_at: int) -> int | None:
+        """How many ids a prefix of the text has. None if they are not a prefix of `ids`."""
+        for start, start_at in ((known, known_at), (0, 0)):
+            added = self.writer.encode(text[start:end])
+            if ids[start_at : start_at + len(added)] == added:
+                return start_at + len(added)
+        return None
+
+
+def _rewritten(what: str) -> RewriteError:
+    return RewriteError(f"the template {what}, so no one mask is right; titofuzz.turn_samples gives a sample per turn")
+
+
+class _Prompts:
+    """Finds where each reply's generation prompt ends in a later prompt.
+
+    Rendering them all would take quadratic time. So the first of each situation is rendered, and the others are found
+    by how that one ends.
+    """
+
+    def __init__(self, writer: Writer, case: Case, text: str) -> None:
+        self._writer, self._chat, self._case, self._text = writer, writer.chat, case, text
+        self._outline = Outline(writer.chat)
+        self._kinds = self._outline.kinds_of(case.messages)
+        self._rendered: dict[Hashable, str] = {}
+        """For each situation, what its first prompt has after the previous reply."""
+        self._endings: dict[Kind, str] = {}
+
+    def end_of(self, at: int, after: int) -> int | None:
+        """None if it is not a prefix. Replies come in order, and `after` is where the previous one's stop token is."""
+        text, done = self._text, len(self._outline.messages)
+        self._outline.extend(self._case.messages[done:at], self._kinds[done:at])
+        situation = self._outline.situation(), *self._kinds[done : at + 1]
+        if situation in self._rendered and (end := self._found(self._rendered[situation], done, after)):
+            return end
+        prompt = self._chat.render(self._case.upto(at), True).text
+        if not prompt or not text.startswith(prompt):
+            prompt = self._writer.write(self._case.upto(at), True)
+        if not text.startswith(prompt) or len(prompt) < after:
+            return None
+        self._rendered[situation] = prompt[after:]
+        return len(prompt)
+
+    def _found(self, example: str, previous: int, after: int) -> int | None:
+        ending, answers = self._ending(), repr(self._outline.messages[previous + 1 :])
+        markers = set(MARKER.findall(ending)).difference(self._chat.dialect.think_markup)
+        if not markers or not example.endswith(ending) or any(marker in answers for marker in markers):
+            return None
+        for _ in range(example.count(ending)):
+            after = self._text.find(ending, after)
+            if after < 0:
+                return None
+            after += len(ending)
+        return after
+
+    def _ending(self) -> str:
+        """What a prompt has after the text of its last message."""
+        kind = self._outline.kinds[-1]
+        if kind not in self._endings:
+            *before, last = self._outline.excerpt()
+            marked = self._case.with_messages([*before, with_end_marked(last, secret_mark())])
+            self._endings[kind] = between(self._chat.render(marked, True).text, secret_mark())
+        return self._endings[kind]

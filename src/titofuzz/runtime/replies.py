@@ -1,110 +1,272 @@
-"""Each reply of a conversation, with the prompt that a model would write it after."""
+"""What a model writes for a reply, and whether that is all of the reply."""
 
+import html
+import json
+import re
+import secrets
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from titofuzz.data.case import Case
-from titofuzz.data.messages import calls_of
-from titofuzz.data.rendering import Rendered
-from titofuzz.data.sequences import shared_length, starts_with
-from titofuzz.models.model import Model
-from titofuzz.runtime.errors import RemedyError, RewriteError
-from titofuzz.runtime.live import render
-from titofuzz.runtime.marks import MARK, with_marked_text
-from titofuzz.runtime.seams import seam_between
+from titofuzz.data.case import Case, Message, to_json
+from titofuzz.data.messages import REASONING_FIELDS, arguments_of, calls_of, is_text_part, reasoning_of, text_of
+from titofuzz.data.sequences import squeeze
+from titofuzz.data.slots import leaves
+from titofuzz.format import specimens
+from titofuzz.format.chat_format import ChatFormat
+from titofuzz.format.framing import Framing
+from titofuzz.format.markers import MARKER, are_partners
+from titofuzz.format.marks import mark, with_end_marked
+from titofuzz.runtime.controls import Writer, revealed
+from titofuzz.runtime.errors import RemedyError
 
-_FULL_CHECKS = 16
-
-
-class Reply(NamedTuple):
-    prompt: list[int]
-    written: list[int]
-    """Without the stop token."""
-    stop: int | None
-    stops_on_header: bool
+_SECRET = secrets.token_hex(6)
+_SECRET_MARK = re.compile(mark(rf"{_SECRET}(\d+)x(\d+)"))
 
 
-def reply_places(case: Case) -> list[int]:
-    """A greeting that opens the conversation answers no prompt, so it is not a reply."""
-    return [at for at, message in enumerate(case.messages) if at and message["role"] == "assistant"]
+def secret_mark(index: int = 0, part: int = 0) -> str:
+    """A mark that no input can hold, for one part of one message."""
+    return mark(f"{_SECRET}{index}x{part}")
 
 
-def reply_at(model: Model, case: Case, at: int) -> Reply:
-    message = case.messages[at]
-    if spelled := model.stop_text.search(repr(message)):
-        raise RemedyError(f"messages[{at}] spells the stop token {spelled[0]}, so generation would end inside it")
-    prompt, closed = render(model, case.upto(at), True), render(model, case.upto(at + 1))
-    context, rest = _parted(model, prompt, closed)
-    stops = [place for place, id in enumerate(rest) if id in model.terminator_ids or id in model.stop_ids]
-    if stops and not all(map(model.is_filler, rest[stops[0] : stops[-1]])):
-        raise RemedyError(f"the template writes a stop token in the middle of messages[{at}]")
-    if calls_of(message) and all(map(model.is_filler, rest)):
-        raise RemedyError(f"the template leaves out the calls of messages[{at}]")
-    if stops:
-        return Reply(context, rest[: stops[0]], rest[stops[0]], False)
-    seam = seam_between(model, closed.case, ("tool" if calls_of(message) else "user",))
-    return Reply(context, rest, model.id_of(seam.closers[0]) if seam else None, True)
+def function_of(call: dict[str, Any]) -> dict[str, Any]:
+    """Some data has a call's name and arguments at its top level."""
+    function: dict[str, Any] = call.get("function", call)
+    return function
 
 
-def replies_in(model: Model, case: Case, ids: list[int]) -> Iterator[tuple[int, Reply]]:
-    """Each reply, and where it starts in the whole conversation's ids.
-
-    Rendering every prompt in full would take quadratic time. So past the first replies that is done only for the
-    last one and at each doubling; the others are rendered after their nearest history, and must fit `ids` exactly.
-    """
-    places, end = reply_places(case), 0
-    opening: list[int] = []
-    previous: list[int] = []
-    for number, at in enumerate(places):
-        found = None
-        if _FULL_CHECKS < number < len(places) - 1 and number & (number - 1):
-            near = case.with_messages([*case.messages[: places[0]], *case.messages[places[number - 1] : at + 1]])
-            found = _fitted_after(model, near, opening + previous, ids, end)
-        if found is None:
-            reply = reply_at(model, case, at)
-            found = len(reply.prompt), reply
-            if not starts_with(ids, reply.prompt + reply.written):
-                raise RewriteError(
-                    f"the template rewrites messages[{at}] or what comes before it as the conversation grows, so no "
-                    "one mask is right; titofuzz.turn_samples gives a sample for each turn"
-                )
-        opening, previous = opening or found[1].prompt, found[1].written
-        end = found[0] + len(previous)
-        yield found
+def with_function(call: dict[str, Any], **fields: Any) -> dict[str, Any]:
+    return call | {"function": call["function"] | fields} if "function" in call else call | fields
 
 
-def _fitted_after(model: Model, near: Case, known: list[int], ids: list[int], end: int) -> tuple[int, Reply] | None:
-    """`known` is the short conversation through its previous reply, which in `ids` stops at `end`."""
+def with_marked_arguments(call: dict[str, Any], word: str) -> dict[str, Any]:
+    function = function_of(call)
+    arguments = dict.fromkeys(arguments_of({"function": function}) or [specimens.KEY], word)
+    return with_function(
+        call, arguments=to_json(arguments) if isinstance(function.get("arguments"), str) else arguments
+    )
+
+
+class Written(NamedTuple):
+    """A finished turn, as the model would write it after its generation prompt."""
+
+    prompt: str
+    turn: str
+    """All that follows the prompt, with the stop token and what the template writes after it."""
+    closed: str
+    """The template's own render of the conversation through this reply."""
+    supplies_reasoning: bool = False
+    """The template has no place for the reasoning, so it was written into the block that the prompt opens."""
+
+
+def written(writer: Writer, case: Case) -> Written:
+    """For a case that ends in a reply."""
+    chat, at = writer.chat, len(case.messages) - 1
+    closed, prompt = writer.write(case), chat.render(case.upto(at), True).text
+    if not prompt or not closed.startswith(prompt):  # Otherwise `closed` shows that it holds no forged token.
+        prompt = writer.write(case.upto(at), True)
+    if closed.startswith(prompt):
+        return Written(prompt, closed[len(prompt) :], closed)
+    header = _without_prefill(chat.framing(case.kwargs), prompt)
+    turn = _turn_in(writer, case, header, closed)
+    prefill, reply = prompt[len(header) :], case.messages[at]
+    if not _reasons(chat, reply) and (empty := _with_empty_reasoning(writer, case, header, prefill)) is not None:
+        return Written(prompt, empty, closed)
+    if (rest := _after(prefill, turn)) is not None:
+        return Written(prompt, rest, closed)
+    return _after_lost_prefill(writer, case, Written(prompt, turn, closed), prefill)
+
+
+def _without_prefill(framing: Framing, prompt: str) -> str:
+    """After a tool result, a prompt can end in other reasoning markup than after a user's message."""
+    if framing.prefill and prompt.endswith(framing.prefill):
+        return prompt.removesuffix(framing.prefill)
+    markup, end = framing.model.dialect.think_markup, len(prompt)
+    while word := max(filter(prompt[:end].rstrip().endswith, markup), key=len, default=""):
+        end = len(prompt[:end].rstrip()) - len(word)
+    return prompt[:end]
+
+
+def open_block(framing: Framing, prompt: str) -> str:
+    """The end of a prompt that opens a reasoning block and leaves it to the model. Otherwise nothing."""
+    prefill = prompt[len(_without_prefill(framing, prompt)) :]
+    return "" if any(closer in prefill for closer in _closers(framing.model)) else prefill
+
+
+def _closers(chat: ChatFormat) -> list[str]:
+    """Some templates only ever open the block. A tag is then closed as tags are."""
+    return [*chat.dialect.think_closers] or [f"{tag[0]}/{tag[1:]}" for tag in _tags(chat) if tag[1].isalpha()]
+
+
+def _after(opening: str, text: str) -> str | None:
+    """The rest of a text that starts with `opening`, whitespace aside."""
+    if text.startswith(opening):
+        return text[len(opening) :]
+    spaced = r"\s*".join(["", *map(re.escape, squeeze(opening))]) + r"\s*" * opening[-1:].isspace()
+    return text[found.end() :] if (found := re.match(spaced, text)) else None
+
+
+def _turn_in(writer: Writer, case: Case, header: str, closed: str) -> str:
+    """What follows the header. Where finishing the turn rewrites earlier text, a chat with no history shows that."""
+    if closed.startswith(header):
+        return closed[len(header) :]
+    chat = writer.chat
+    asked = chat.framing(case.kwargs).render(specimens.user, tools=case.tools)
+    alone = writer.write(asked.case.with_messages([*asked.case.messages, case.messages[-1]])) if asked.ok else ""
+    opening = _without_prefill(chat.framing(case.kwargs), asked.text)
+    turn = _after(opening.rpartition(specimens.USER)[2], alone.partition(specimens.USER)[2])
+    if not turn or not closed.endswith(turn):
+        raise RemedyError(f"the template does not start messages[{len(case.messages) - 1}] with its generation prompt")
+    return turn
+
+
+def _reasons(chat: ChatFormat, reply: Message) -> bool:
+    return bool(reasoning_of(reply).strip()) or any(map(text_of(reply).__contains__, _tags(chat)))
+
+
+def _tags(chat: ChatFormat) -> list[str]:
+    return list(filter(MARKER.fullmatch, chat.dialect.think_markup))
+
+
+def _with_empty_reasoning(writer: Writer, case: Case, header: str, prefill: str) -> str | None:
+    """A template that leaves an empty block out still shows how to close the one that its prompt opens."""
+    chat, word = writer.chat, secret_mark()
+    if not prefill or not chat.dialect.reasoning.usable:
+        return None
+    bare = {key: value for key, value in case.messages[-1].items() if key not in REASONING_FIELDS}
+    marked = case.with_messages([*case.messages[:-1], bare | {chat.dialect.reasoning_field: word}])
     try:
-        reply = reply_at(model, near, len(near.messages) - 1)
+        block, found, rest = _turn_in(writer, marked, header, writer.write(marked)).partition(word)
     except RemedyError:
         return None
-    new = reply.prompt[len(known) :] + reply.written
-    if not starts_with(reply.prompt, known) or ids[end : end + len(new)] != new:
+    return rest if found and squeeze(block) == squeeze(prefill) else None
+
+
+def _after_lost_prefill(writer: Writer, case: Case, found: Written, prefill: str) -> Written:
+    """The prompt opens a reasoning block or writes an empty one, and the finished turn does not."""
+    chat, reply, at = writer.chat, case.messages[-1], len(case.messages) - 1
+    body = found.turn
+    while markup := next((it for it in _tags(chat) if body.lstrip().startswith(it)), None):
+        body = body.lstrip().removeprefix(markup).lstrip()
+    if not open_block(chat.framing(case.kwargs), prefill):
+        if reasoning_of(reply).strip() or any(map(body.__contains__, _tags(chat))):
+            raise RemedyError(
+                f"messages[{at}] has reasoning, but its generation prompt ends in {prefill.strip()!r} and leaves no "
+                "room for any; set the template's thinking switch, or remove the reasoning"
+            )
+        return found._replace(turn=body)
+    opener = prefill.strip()
+    closer = next((it for it in _closers(chat) if are_partners(it, opener) or len(_closers(chat)) == 1), None)
+    if closer is None or not MARKER.fullmatch(opener):
+        raise RemedyError(f"the prompt of messages[{at}] ends in {opener!r}, and the template never writes a turn so")
+    if closer in body:
+        return found._replace(turn=body)
+    inline, is_inline, _ = text_of(reply).partition(closer)
+    space = prefill.rpartition(opener)[2]
+    reasoning = (_after(prefill, inline) or inline.replace(opener, "")) if is_inline else reasoning_of(reply) + space
+    turn = writer.as_reply(reasoning) + closer + space * (not body[:1].isspace()) + body
+    return found._replace(turn=turn, supplies_reasoning=True)
+
+
+class Marks:
+    """Shows which parts of some replies a template writes, and what else it writes between them and their stop."""
+
+    def __init__(self, chat: ChatFormat, case: Case, replies: set[int], prompt: bool = False) -> None:
+        self._chat, self._parts = chat, {at: list[str]() for at in replies}
+        marked = [
+            self._marked_reply(message, at) if at in replies else self._marked_context(message, at, min(replies))
+            for at, message in enumerate(case.messages)
+        ]
+        rendered = chat.render(case.with_messages(marked), prompt)
+        if rendered.failure:
+            raise RemedyError(f"the template rejects the conversation with other texts: {rendered.failure.message}")
+        self._text = rendered.text
+        self._places = {it[0]: it.start() for it in reversed(list(_SECRET_MARK.finditer(self._text)))}
+
+    def flaw(self, at: int, ignore_reasoning: bool = False) -> str | None:
+        """What the template does wrong to that reply."""
+        places = []
+        for number, part in enumerate(self._parts[at]):
+            if (place := self._places.get(secret_mark(at, number))) is not None:
+                places.append(place)
+            elif not (ignore_reasoning and part == "reasoning"):
+                return f"leaves out the {part} of messages[{at}]"
+        stop = self._chat.stop_text.search(self._text, min(places)) if places else None
+        if stop and stop.start() < max(places):
+            return f"writes part of messages[{at}] after the stop token {stop[0]}"
+        end = stop.start() if stop else len(self._text)
+        if places and any(int(index) > at for index, _ in _SECRET_MARK.findall(self._text, min(places), end)):
+            return f"ends messages[{at}] with no stop token"
         return None
-    return end + len(new) - len(reply.written), reply
+
+    def _marked_context(self, message: Message, at: int, first_reply: int) -> Message:
+        is_text = isinstance(message.get("content"), str | list) and not calls_of(message)
+        return with_end_marked(message, secret_mark(at)) if is_text and at > first_reply else message
+
+    def _marked_reply(self, reply: Message, at: int) -> Message:
+        def word(part: str) -> str:
+            self._parts[at].append(part)
+            return secret_mark(at, len(self._parts[at]) - 1)
+
+        def marked_text(text: str) -> str:
+            pieces = _pieces(self._chat, text)
+            for number in filter(lambda it: pieces[it].strip(), range(0, len(pieces), 2)):
+                pieces[number] += word("text" if number == len(pieces) - 1 else "reasoning")
+            return "".join(pieces)
+
+        marked, content = dict(reply), reply.get("content")
+        if reasoning_of(reply).strip():
+            thought = word("reasoning")
+            marked |= {field: reply[field] + thought for field in REASONING_FIELDS if isinstance(reply.get(field), str)}
+        if isinstance(content, list):
+            marked["content"] = [it | {"text": marked_text(it["text"])} if is_text_part(it) else it for it in content]
+        elif isinstance(content, str):
+            marked["content"] = marked_text(content)
+        if calls := calls_of(reply):
+            names = [f"call number {number + 1}" if len(calls) > 1 else "call" for number in range(len(calls))]
+            marked["tool_calls"] = list(map(with_marked_arguments, calls, map(word, names)))
+        return marked if self._parts[at] else with_end_marked(marked, word("place"))
 
 
-def _parted(model: Model, prompt: Rendered, closed: Rendered) -> tuple[list[int], list[int]]:
-    """A finished turn, as the reply's context and the ids from the reply on."""
-    start = _reply_start(model, prompt.text, prompt.ids, closed.text, closed.ids)
-    if start is not None:
-        return closed.ids[:start], closed.ids[start:]
-    # Finishing the turn may rewrite the messages before it, so compare from the end of the last of them.
-    at = len(prompt.case.messages) - 1
-    marked = closed.case.put(("messages", at), with_marked_text(closed.case.messages[at]))
-    texts = render(model, marked.upto(at + 1), True).text, render(model, marked).text
-    header, turn = (text[text.rfind(MARK) :] for text in texts)
-    header_ids, turn_ids = model.encode(header), model.encode(turn)
-    start = _reply_start(model, header, header_ids, turn, turn_ids) if all(MARK in it for it in texts) else None
-    if start is None or closed.ids[len(closed.ids) - len(turn_ids) + start :] != turn_ids[start:]:
-        raise RemedyError(f"the template does not start messages[{at + 1}] with its generation prompt")
-    return prompt.ids[: len(prompt.ids) - len(header_ids) + start], turn_ids[start:]
+def _pieces(chat: ChatFormat, text: str) -> list[str]:
+    """A reply's text, split at inline reasoning tags. The tags are every second item."""
+    tags = [tag for tag in _tags(chat) if tag in text]
+    return re.split(f"({'|'.join(map(re.escape, tags))})", text) if tags else [text]
 
 
-def _reply_start(model: Model, prompt: str, prompt_ids: list[int], closed: str, closed_ids: list[int]) -> int | None:
-    """A token that merges across the prompt's end is the reply's. Reasoning markup may be prefilled and then lost."""
-    start = shared_length(prompt_ids, closed_ids)
-    if closed.startswith(prompt) or not model.think_markup.sub("", model.decode(prompt_ids[start:])).strip():
-        return start
+def lost_value(chat: ChatFormat, reply: Message, run: str) -> str | None:
+    """The part of a reply that its run of text lacks. Marks cannot show that, where the loss depends on the value."""
+    run = revealed(run)
+    for part, value in _values(chat, reply, run):
+        if value.strip() not in run and not any(squeeze(form) in squeeze(run) for form in _escaped(value)):
+            return part
     return None
+
+
+def _values(chat: ChatFormat, reply: Message, run: str) -> Iterator[tuple[str, str]]:
+    yield "reasoning", reasoning_of(reply)
+    content = reply.get("content")
+    for part in content if isinstance(content, list) else [{"text": text_of(reply)}]:
+        for field in ("text", *REASONING_FIELDS) if isinstance(part, dict) else ():
+            if isinstance(part.get(field), str):
+                *thoughts, text = _pieces(chat, part[field])[::2]
+                yield from (("reasoning", thought) for thought in thoughts)
+                yield "text" if field == "text" else "reasoning", text
+    for function in map(function_of, calls_of(reply)):
+        yield "function name", str(function.get("name") or "")
+        arguments = function.get("arguments")
+        if isinstance(arguments, str) and any(form in run for form in (arguments.strip(), *_escaped(arguments))):
+            continue
+        parsed = arguments_of({"function": function})
+        if isinstance(arguments, str) and not parsed and squeeze(arguments) != "{}":
+            yield "arguments", arguments
+        for path, leaf in leaves(parsed, ()):
+            yield from (("arguments", key) for key in path if isinstance(key, str))
+            if type(leaf) in (str, int, float):
+                yield "arguments", str(leaf)
+
+
+def _escaped(value: str) -> Iterator[str]:
+    """The ways in which templates quote a value."""
+    yield value
+    yield from (json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True))
+    yield from (repr(value)[1:-1], repr(value + '"')[1:-2], value.replace('"', '\\"'), html.escape(value, quote=False))

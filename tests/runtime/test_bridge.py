@@ -1,4 +1,5 @@
 import copy
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -60,18 +61,79 @@ def test_a_call_may_stop_on_another_of_the_templates_terminators(model_of):
     )
 
 
-def test_it_declines_where_text_moves_across_the_cut(model_of):
-    gemma, mistral = (model_of(name).tokenizer for name in ("trl/gemma4_v10", "trl/mistral_7b_v0_3"))
-    assert text_after(gemma, ASKED, "<|tool_response>", RESULT)
-    assert text_after(gemma, [ASKED[0], ASKED[1] | {"content": "Adding."}], "<|tool_response>", RESULT) is None
-    assert text_after(mistral, CHAT, "<eos>", AGAIN)
-    assert text_after(mistral, [say("system", "Be brief."), *CHAT], "<eos>", AGAIN) is None
+@pytest.mark.parametrize(
+    ("name", "reply", "sampled", "answers", "expected"),
+    [
+        ("trl/gptoss", CHAT[1], "{<|call|>", AGAIN, "<|start|>user<|message|>Again.<|end|><|start|>assistant"),
+        ("trl/gptoss", CHAT[1], "{<|call|>", RESULT, "<|start|>functions.add to=assistant"),
+        ("qwen3", CHAT[1], "Hello.<|endoftext|>", AGAIN, "\n<|im_start|>user\nAgain."),
+        ("trl/glm4moe", CHAT[1], "Hello.<eos>", AGAIN, "<|user|>\nAgain."),
+        ("trl/gemma4_v10", ASKED[1] | {"content": "Adding."}, "<|tool_response>", RESULT, "response:add{"),
+        ("trl/gemma4_v10", ASKED[1], "<eos>", RESULT, "<|tool_response>response:add{"),
+    ],
+)
+def test_the_sampled_ids_stand_and_are_not_closed_twice(model_of, name, reply, sampled, answers, expected):
+    added = text_after(model_of(name).tokenizer, [CHAT[0], reply], sampled, answers)
+    assert added.startswith(expected)
+    assert "Adding." not in added
 
 
-def test_what_follows_may_depend_on_all_the_history(model_of):
-    numbered = "{% for m in messages %}<|im_start|>{{ loop.index }} {{ m.content }}<|im_end|>{% endfor %}"
-    tokenizer = model_of("builtin:chatml", numbered).tokenizer
-    assert text_after(tokenizer, CHAT * 100, "<|im_end|>", AGAIN) == "<|im_start|>201 Again.<|im_end|>"
+def test_system_text_that_follows_the_latest_user_is_appended_with_that_turn(model_of):
+    tokenizer = model_of("trl/mistral_7b_v0_3").tokenizer
+    assert (
+        text_after(tokenizer, [say("system", "Be brief."), *CHAT], "<eos>", AGAIN)
+        == "[INST] Be brief.\n\nAgain.[/INST]"
+    )
+
+
+def test_parallel_results_keep_their_own_names_where_the_template_knows_one_call(model_of):
+    other = make_call("multiply", {"a": 3}, 2)
+    asked, results = [ASKED[0], say("assistant", "", tool_calls=[CALL, other])], [make_result(other, "9"), *RESULT]
+    added = text_after(model_of("trl/gptoss").tokenizer, asked, "<|call|>", results)
+    assert re.findall(r'functions\.(\w+) to=assistant.*?"(\d)"', added) == [("multiply", "9"), ("add", "4")]
+    assert re.findall(r'"(\d)"', text_after(model_of("trl/llama3_1").tokenizer, asked, "<|eot_id|>", results)) == [
+        "9",
+        "4",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "messages", "sampled", "answers", "reason"),
+    [
+        ("builtin:plain-marks", CHAT, "Hello.\n", AGAIN, "no stop token stands between them"),
+        ("trl/glm4moe", CHAT, "<|observation|>", AGAIN, "never writes a user message after that"),
+        ("trl/gemma4_v10", CHAT, "<|tool_response>", AGAIN, "never writes a user message after that"),
+        ("trl/gemma4_v10", ASKED, "<turn|>", RESULT, "never writes a tool message after that"),
+    ],
+)
+def test_a_decline_has_a_reason(model_of, name, messages, sampled, answers, reason):
+    tokenizer = model_of(name).tokenizer
+    assert text_after(tokenizer, messages, sampled, answers) is None
+    with pytest.raises(titofuzz.DeclinedError, match=reason):
+        text_after(tokenizer, messages, sampled, answers, raise_on_decline=True)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "{{ loop.index }}",
+        "{{ '!' if loop.index > 40 }}",
+        "{{ '!' if loop.index0 % 6 == 0 }}",
+        "{{ '!' if messages | selectattr('role', '==', 'user') | map(attribute='content') | join | length > 200 }}",
+        "{% for it in messages[: loop.index] if '/quiet' in it.content %}!{% endfor %}",
+        "{{ '!' if messages[: loop.index] | selectattr('name') | list }}",
+    ],
+)
+def test_no_shortcut_is_taken_where_the_history_matters(model_of, extra):
+    template = "{% for m in messages %}<|im_start|>{{ m.role }}" + extra + " {{ m.content }}<|im_end|>{% endfor %}"
+    tokenizer, messages = model_of("builtin:chatml", template).tokenizer, list(CHAT)
+    for number in range(40):
+        asked = say(
+            "user", "/quiet" if number in (20, 25, 28) else f"Again {number}", **{"name": "n"} if number == 30 else {}
+        )
+        whole = tokenizer.apply_chat_template([*messages, asked], tokenize=False)
+        assert text_after(tokenizer, messages, "<|im_end|>", [asked]) == whole[whole.rindex("<|im_start|>") :]
+        messages += [asked, CHAT[1]]
 
 
 def test_it_follows_changes_to_the_tokenizer(model_of):

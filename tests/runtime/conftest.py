@@ -1,0 +1,1 @@
+from ..tito.conftest import cell, model_of  # noqa: F401

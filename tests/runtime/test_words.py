@@ -1,0 +1,42 @@
+from random import Random
+
+import pytest
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+
+from titofuzz.runtime.words import Words
+
+PIECES = [*"abc19.,'>\n\t\r\x04\u00a0\u0301é漢▁", " ", " ", " ", " ", "  ", "the", "It's", "</", "слово", "👩‍🔬", "'ll"]
+
+
+def assert_exact(backend, extra=()):
+    random, words = Random(0), Words(backend)
+    for _ in range(150):
+        text = "".join(random.choices([*PIECES, *extra], k=random.randrange(150)))
+        assert words.encode(text) == backend.encode(text, add_special_tokens=False).ids, text
+    return words
+
+
+@pytest.mark.parametrize("name", ["builtin:chatml", "qwen3", "llama2", "phi3"])
+def test_words_give_the_tokenizers_ids(model_of, name):
+    model = model_of(name)
+    words = assert_exact(model.tokenizer.backend_tokenizer, list(model.control_ids)[:4] + list(model.control_ids)[-3:])
+    assert words._known, "no word was looked up"
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "pre_tokenizer"),
+    [
+        (None, None),
+        (normalizers.Sequence([normalizers.NFKC(), normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]), None),
+        (normalizers.Strip(), pre_tokenizers.ByteLevel(add_prefix_space=True)),
+        (None, pre_tokenizers.FixedLength(7)),
+    ],
+)
+def test_pipelines_in_which_a_space_does_not_part_words(normalizer, pre_tokenizer):
+    backend, random = Tokenizer(models.BPE()), Random(1)
+    for stage, value in (("normalizer", normalizer), ("pre_tokenizer", pre_tokenizer)):
+        if value is not None:
+            setattr(backend, stage, value)
+    texts = ["".join(random.choices(PIECES, k=60)) for _ in range(200)]
+    backend.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=150, show_progress=False))
+    assert_exact(backend)
