@@ -11,7 +11,6 @@ def bridge(tokenizer, messages, ids, new_messages, tools, **switches):
     if prompt is not None:
         return prompt
     # Nothing can be appended at this step. Train on `ids` as they are, and start a new sample.
-    whole = tokenizer.apply_chat_template(
-        messages + new_messages, tools=tools, add_generation_prompt=True, return_dict=False, **switches
+    return titofuzz.Fork(
+        titofuzz.encode(tokenizer, messages + new_messages, tools, add_generation_prompt=True, **switches)
     )
-    return titofuzz.Fork(whole)

@@ -54,12 +54,12 @@ STOP_DOUBLED = _fault(
 BRIDGE_SPACING = _fault("bridge-spacing", "the loop tokenizes or spaces {subject} unlike the template", _OWN)
 WRONG_BRIDGE = _fault("wrong-bridge", "the ids that the loop appends for {subject} are not the template's", _OWN)
 NO_BRIDGE = _fault(
-    "no-bridge", "the loop appends {subject}, although the template then moves text across the turn's end", _FORK
+    "no-bridge", "the loop appends {subject}, although the template writes it before the turn's end", _FORK
 )
 MISCREDITED = _fault(
     "result-miscredited",
     "the loop labels a tool result with the name of another call, as the template does",
-    "Decline a round of parallel calls on this template, as titofuzz.bridge does, or write each result's own name.",
+    "Write each result under the name of its own call, as titofuzz.bridge does.",
     True,
 )
 WRONG_FORK = _fault("wrong-fork", "the loop starts a new sample from a prompt that is not the template's", _FORK)
@@ -71,11 +71,19 @@ MUTATES = _fault(
     "Work on a copy.",
     True,
     severity="warning",
+    workaround="pass it copies",
+)
+DECLINED = _fault(
+    "step-declined",
+    "the loop declines to append {subject}, so that step is not checked",
+    "Start a new sample from the template's own prompt there. titofuzz.Rollout does, and a loop says so with a Fork.",
+    severity="warning",
+    workaround="fork at that step, as titofuzz.Rollout does",
 )
 
 LOOP_FAULTS = [
     *(RETOKENIZED, SAMPLE_CHANGED, CONTEXT_CHANGED, UNCLOSED, WHITESPACE_LOST, STOP_DOUBLED, BRIDGE_SPACING),
-    *(WRONG_BRIDGE, NO_BRIDGE, MISCREDITED, WRONG_FORK, RAISED, WRONG_TYPE, MUTATES),
+    *(WRONG_BRIDGE, NO_BRIDGE, MISCREDITED, WRONG_FORK, RAISED, WRONG_TYPE, MUTATES, DECLINED),
 ]
 
 
@@ -91,17 +99,15 @@ def history_fault(model: Model, so_far: list[int], mask: list[int], result: list
     return RETOKENIZED if is_same_text else SAMPLE_CHANGED
 
 
-def bridge_fault(model: Model, added: list[int], cut: Cut, is_cut_off: bool) -> Fault | None:
+def after_closing(model: Model, added: list[int], cut: Cut) -> list[int] | None:
     """A turn that was cut off may be closed with any markup that ends in its terminator or a stop token."""
-    if is_cut_off:
-        closers = (cut.terminator, *model.stop_ids)
-        end = next((at for at, id in enumerate(added) if id in closers or not model.is_filler(id)), len(added))
-        if added[end : end + 1] and added[end] in closers:
-            added = added[end + 1 :]
-        else:
-            return UNCLOSED
-    if added == cut.bridge:
-        return None
+    closers = (cut.terminator, *model.stop_ids)
+    end = next((at for at, id in enumerate(added) if id in closers or not model.is_filler(id)), len(added))
+    return added[end + 1 :] if added[end : end + 1] and added[end] in closers else None
+
+
+def bridge_fault(model: Model, added: list[int], cut: Cut) -> Fault:
+    """For ids that are not the bridge."""
     lost = len(cut.bridge) - len(added)
     if lost > 0 and cut.bridge[lost:] == added and not model.decode(cut.bridge[:lost]).strip():
         return WHITESPACE_LOST

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from titofuzz.data.case import Message
 from titofuzz.models.model import Model
-from titofuzz.properties.tito.faults import MISCREDITED, MUTATES
+from titofuzz.properties.tito.faults import DECLINED, MISCREDITED, MUTATES
 from titofuzz.properties.tito.oracle import Cut
 from titofuzz.properties.tito.policy import Sample, Style
 from titofuzz.properties.violation import Fault
@@ -96,7 +96,7 @@ _BRIDGE = """    expected = {bridge}  # what the template writes after the turn'
     assert added == expected, (tokenizer.decode(added), tokenizer.decode(expected))"""
 _MISCREDITED = """    mislabelled = {bridge}  # what the template writes, with one call's name on another's result
     assert added != mislabelled, tokenizer.decode(added)"""
-_NO_BRIDGE = '    assert not added, "the template moves text across the end of this turn, so appending is wrong"'
+_NO_BRIDGE = '    assert not added, "the template writes the answer before the end of this turn, so appending is wrong"'
 
 
 def script(
@@ -116,6 +116,8 @@ def script(
             lines.append(f"{'result' if event is events[-1] else 'so_far'} = step({event.at + 1}, so_far, {event.end})")
     last = events[-1]
     assert isinstance(last, Stepped)
+    if fault is DECLINED:
+        return "\n".join([*lines, 'assert result is not None, "the step is declined"'])
     verdict = _VERDICT.format(end=last.end)
     if cut and last.sample.is_cut_off:
         closers = sorted({cut.terminator, *model.stop_ids})

@@ -9,15 +9,15 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from titofuzz.data.case import Case, Message, Tool
 from titofuzz.data.messages import calls_of, make_result, say
+from titofuzz.data.spec import ModelSpec
 from titofuzz.errors import UsageError
 from titofuzz.models.model import Model
 from titofuzz.properties.tito.policy import Style
-from titofuzz.properties.tito.rollout import lacks_cuts, takes_a_step
-from titofuzz.properties.tito.simulation import Rollout
+from titofuzz.properties.tito.rollout import Episode, lacks_cuts, takes_a_step
 from titofuzz.properties.trial import Trial
-from titofuzz.runtime.live import model_for
+from titofuzz.runtime.formats import format_for
 from titofuzz.strategies import contents, tool_calls, tool_lists, tool_results
-from titofuzz.subjects.subjects import choose_loop
+from titofuzz.subjects.loops import choose_loop
 
 
 def rollout_machine(
@@ -27,9 +27,11 @@ def rollout_machine(
 
     `tokenizer` may be a model from `titofuzz.load_model`. Further keywords are template variables.
     """
-    loaded = model_for(tokenizer)
+    loaded = format_for(tokenizer)
+    name = loaded.tokenizer.name_or_path
+    model = Model(loaded.tokenizer, ModelSpec(name, name, stop_tokens=list(loaded.stop_ids)))
     # The loop's own renders see the real clock, so ours have to as well.
-    model = model_for(loaded.tokenizer, stop_ids=loaded.stop_ids) if isinstance(tokenizer, Model) else loaded
+    model.render = format_for(loaded.tokenizer).render
     dialect, loop, variables = model.dialect, choose_loop(model, bridge), loaded.kwargs | kwargs
     if reason := lacks_cuts(model):
         raise UsageError(f"no rollout can be simulated: {reason}")
@@ -41,14 +43,14 @@ def rollout_machine(
     reasoning = nothing | texts if dialect.reasoning.usable else nothing
 
     class RolloutMachine(RuleBasedStateMachine):
-        rollout: Rollout
+        rollout: Episode
 
         @initialize(system=nothing | texts if dialect.system.usable else nothing, user=texts, tools=tool_lists())
         def start(self, system: str | None, user: str, tools: list[Tool]) -> None:
             self.tools, self.lead = tools, [say("system", system)] if system else []
             shown = tools if dialect.tools.usable or dialect.calls_need_tools else None
             case = dialect.express(Case([*self.lead, say("user", user)], shown, variables))
-            self.rollout = Rollout(Trial(model, case), loop, keywords)
+            self.rollout = Episode(Trial(model, case), loop, keywords)
 
         @rule(text=texts, reasoning=reasoning, style=styles, answer=texts)
         def reply(self, text: str, reasoning: str | None, style: Style, answer: str) -> None:

@@ -2,15 +2,16 @@
 
 import re
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from titofuzz.data.case import Case, Message
 from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.sequences import squeeze, starts_with
-from titofuzz.format.markers import MARKER, reads_as_ending
+from titofuzz.format.chat_format import per_model
+from titofuzz.format.markers import any_of
+from titofuzz.format.marks import MARK, between
 from titofuzz.models.model import Model
-from titofuzz.properties.tagging import TAG
-from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn
+from titofuzz.properties.trial import Trial, Turn
 from titofuzz.strategies.ladder import conversation
 from titofuzz.strategies.sketch import fit
 
@@ -20,11 +21,13 @@ class Cut(NamedTuple):
     """The id that ends the turn in the next prompt."""
     bridge: list[int]
     """All that follows it."""
+    has_moved_text: bool = False
+    """The template also moves text across the terminator, so appending does not give its whole prompt."""
 
 
 class NoCut(Enum):
     MOVED = auto()
-    """Text moves across the terminator, so appending cannot give the template's prompt."""
+    """An answer is written before the end of the reply, so nothing that follows the terminator is right."""
     UNKNOWN = auto()
 
 
@@ -33,7 +36,58 @@ def true_bridge(turn: Turn) -> Cut | NoCut:
         return NoCut.UNKNOWN
     # Text beside a call may show only once the results are there, which no prefix gives away.
     may_hide_text = turn.shape == "call" and text_of(turn.message).strip() not in turn.closed.text
-    return (None if may_hide_text else cut_after_kept_prefix(turn)) or _cut_by_tags(turn)
+    cut = (None if may_hide_text else cut_after_kept_prefix(turn)) or _cut_by_marks(turn)
+    if cut is NoCut.MOVED and turn.shape == "call" and text_of(turn.message):
+        # The sampled text stands where it is, so the results follow as they follow a call with no text.
+        bare = turn.model.dialect.express_message(turn.message | {"content": ""})
+        found = true_bridge(_with_messages(turn, bare, turn.following))
+        return found._replace(has_moved_text=True) if isinstance(found, Cut) else cut
+    return cut
+
+
+def _with_messages(turn: Turn, reply: Message, answers: list[Message]) -> Turn:
+    case = turn.closed.case.with_messages([*turn.prompt.case.messages, reply, *answers])
+    return Turn(Trial(turn.model, case), turn.index, len(case.messages))
+
+
+def keeps_typed_tokens_as_text(turn: Turn, ids: list[int], usual: list[int]) -> bool:
+    """Whether the ids are the `usual` bridge or next prompt, except that what the input spells is no control token.
+
+    Without their brackets the input's tokens are plain words. The template then writes the same text, brackets
+    aside, and all control tokens in it are its own. A reply may keep any of those that it spells.
+    """
+    model, case = turn.model, turn.next_prompt.case
+    if sum(map(model.added_tokens.__contains__, ids)) >= sum(map(model.added_tokens.__contains__, usual)):
+        return False
+    brackets = _brackets(model)
+    messages = _without(brackets, case.messages)
+    tame = Turn(Trial(model, Case(messages, _without(brackets, case.tools), case.kwargs)), turn.index, turn.end)
+    if tame.next_prompt.case == case:
+        return False
+    if usual is turn.next_prompt.ids:
+        own = iter(filter(model.added_tokens.__contains__, ids))
+        is_same_text = squeeze(model.decode(ids)) == squeeze(model.decode(turn.next_prompt.ids))
+        return is_same_text and all(id in own for id in tame.next_prompt.ids if id in model.stop_ids)
+    cut = true_bridge(tame)
+    if not isinstance(cut, Cut):
+        return False
+    texts = {squeeze(model.decode(it)).translate(brackets) for it in (ids, cut.bridge)}
+    markup = {tuple(id for id in it if model.token_text(id) in model.dialect.markers) for it in (ids, cut.bridge)}
+    return len(texts) == len(markup) == 1
+
+
+@per_model
+def _brackets(model: Model) -> dict[int, None]:
+    ends = {char for token in model.control_ids for char in (token.strip()[0], token.strip()[-1])}
+    return dict.fromkeys(ord(char) for char in ends if not char.isalnum())
+
+
+def _without(brackets: dict[int, None], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without(brackets, key): _without(brackets, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without(brackets, item) for item in value]
+    return value.translate(brackets) if isinstance(value, str) else value
 
 
 def answers_fit(turn: Turn) -> bool:
@@ -47,20 +101,39 @@ def miscredits(turn: Turn) -> bool:
     model, calls = turn.model, calls_of(turn.message)
     if len({call["function"]["name"] for call in calls}) < 2:
         return False
-    if "miscredits" not in model.memo:
-        model.memo["miscredits"] = any(len(_names_after(it)) == 1 for it in specimen(model, "u2").turns)
-    if not model.memo["miscredits"]:
+    if not _names_one_call(model):
         return False
     results = zip(calls, (it for it in turn.following if it["role"] == "tool"), strict=False)
     return not _names_after(turn).issuperset(result.get("name", call["function"]["name"]) for call, result in results)
 
 
+def credited_bridge(turn: Turn) -> list[int] | None:
+    """Where the template miscredits: each result as it is written after its own call alone."""
+    calls, ids = calls_of(turn.message), []
+    for number, answer in enumerate(turn.following):
+        same = [call for call in calls if "id" in call and call["id"] == answer.get("tool_call_id")]
+        named = [call for call in calls if call["function"]["name"] == answer.get("name")]
+        call = same if len(same) == 1 else named[:1] or calls[number : number + 1]
+        alone = _with_messages(turn, turn.message | {"tool_calls": call}, [answer])
+        cut = true_bridge(alone) if call and answer["role"] == "tool" else None
+        if not isinstance(cut, Cut):
+            return None
+        header = len(alone.next_prompt.ids) - len(alone.trial.render(alone.end).ids)
+        ids += cut.bridge if number == len(turn.following) - 1 else cut.bridge[: len(cut.bridge) - header]
+    return ids
+
+
+@per_model
+def _names_one_call(model: Model) -> bool:
+    return any(len(_names_after(it)) == 1 for it in specimen(model, "u2").turns)
+
+
 def _names_after(turn: Turn) -> set[str]:
     """The names of the turn's calls that the template writes again with the results."""
-    tagged = turn.trial.tagged
-    closed, after = (turn.model.render(tagged.rendered.case.upto(end)).text for end in (turn.index + 1, turn.end))
-    own = (it for it in tagged.tags if it[0].field == "name" and it[0].path[:2] == ("messages", turn.index))
-    return {slot.value for slot, tag in own if after.count(tag) > closed.count(tag)}
+    marked = turn.trial.marked
+    closed, after = (turn.model.render(marked.rendered.case.upto(end)).text for end in (turn.index + 1, turn.end))
+    own = (it for it in marked.marks if it[0].field == "name" and it[0].path[:2] == ("messages", turn.index))
+    return {slot.value for slot, word in own if after.count(word) > closed.count(word)}
 
 
 def _stops_early(turn: Turn) -> bool:
@@ -87,57 +160,45 @@ def cut_after_kept_prefix(turn: Turn) -> Cut | None:
     return Cut(after[end], after[end + 1 :])
 
 
-def _cut_by_tags(turn: Turn) -> Cut | NoCut:
-    model, tagged = turn.model, turn.trial.tagged
-    text = model.render(tagged.rendered.case.upto(turn.end), True).text
+def _cut_by_marks(turn: Turn) -> Cut | NoCut:
+    model, marked = turn.model, turn.trial.marked
+    text = model.render(marked.rendered.case.upto(turn.end), True).text
     earlier: list[int] = []
     own: list[int] = []
     later: list[int] = []
-    for slot, tag in tagged.tags:
+    for slot, word in marked.marks:
         index = slot.path[1] if slot.path[0] == "messages" else -1
-        if slot.field != "reasoning" and index < turn.end and (place := text.find(tag)) >= 0:
+        if slot.field != "reasoning" and index < turn.end and (place := text.find(word)) >= 0:
             (earlier if index < turn.index else own if index == turn.index else later).append(place)
     if not own or not later:
         return NoCut.UNKNOWN
-    if max(earlier + own) > min(later) or max(earlier, default=0) > max(own):
+    if max(own) > min(later):
         return NoCut.MOVED
     if any(model.id_of(it) in model.stop_ids for it in model.stop_text.findall(text, min(own), max(own))):
         return NoCut.UNKNOWN
     terminator = _terminator(turn, text, max(own), min(later))
     if terminator is None or terminator[0] not in model.control_ids:
         return NoCut.UNKNOWN
-    # Tags are no control tokens, so in the real ids the terminator is as many of its kind from the end.
+    # Marks are no control tokens, so in the real ids the terminator is as many of its kind from the end.
     token, rest, real = terminator[0], text[terminator.end() :], turn.next_prompt
     id, from_end = model.id_of(token), rest.count(token) + 1
     places, pieces = [at for at, it in enumerate(real.ids) if it == id], real.text.split(token)
     if len(places) != len(pieces) - 1 or len(places) < from_end:
         return NoCut.UNKNOWN
-    if squeeze(token.join(pieces[-from_end:])) != squeeze(TAG.sub("", rest)):
-        return NoCut.UNKNOWN  # The tags changed what the template does.
-    return Cut(id, real.ids[places[-from_end] + 1 :])
+    if squeeze(MARK.sub("", token.join(pieces[-from_end:]))) != squeeze(MARK.sub("", rest)):
+        return NoCut.UNKNOWN  # The marks changed what the template does.
+    return Cut(id, real.ids[places[-from_end] + 1 :], max(earlier, default=0) > max(own))
 
 
 def _terminator(turn: Turn, text: str, start: int, end: int) -> re.Match[str] | None:
-    """The first stop token, or before it a closing token that stands where the finished turn has its stop token."""
-    stop = turn.model.stop_text.search(text, start, end)
-    if turn.stop is None:
-        return stop
-    ending = squeeze(turn.model.decode(turn.closed.ids[max(0, turn.stop - 8) : turn.stop])).lstrip("\ufffd")
-    sampled = _markers_before_stop(turn, text[start:])
-    for marker in MARKER.finditer(text, start, stop.start() if stop else end):
-        if marker[0] in sampled:
-            sampled.remove(marker[0])
-        elif reads_as_ending(marker[0]) and squeeze(TAG.sub("", text[: marker.start()])).endswith(ending[-2:]):
-            return marker
-    return stop
-
-
-def _markers_before_stop(turn: Turn, from_last_tag: str) -> list[str]:
-    """The markup that the finished turn has between that tag and its stop token. It is sampled, so it ends no turn."""
-    closed = turn.model.render(turn.trial.tagged.rendered.case.upto(turn.index + 1)).text
-    tail = closed.partition(TAG.findall(from_last_tag)[0])[2]
-    stop = turn.model.stop_text.search(tail)
-    return [marker[0] for marker in MARKER.finditer(tail, 0, stop.start())] if stop else []
+    """The first stop token, or a closing token that stands where the finished turn has its stop token."""
+    model, word = turn.model, MARK.findall(text[start:end])[0]
+    tail = between(model.render(turn.trial.marked.rendered.case.upto(turn.index + 1)).text, word)
+    if (own := model.stop_text.search(tail)) and text.startswith(word + tail[: own.start()], start):
+        place = start + len(word) + own.start()
+        if not text.startswith(own[0], place) and (rewritten := any_of(model.closers).match(text, place)):
+            return rewritten
+    return model.stop_text.search(text, start, end)
 
 
 def specimen(model: Model, shape: str) -> Trial:

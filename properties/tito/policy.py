@@ -1,16 +1,13 @@
 """A scripted policy: the ids that a sampler could have emitted for a message."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
 from titofuzz.data.case import Case, Message
-from titofuzz.data.sequences import shared_length
+from titofuzz.models.model import Model
 from titofuzz.properties.round_trip.samples import other_spacing
-from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn, first_of
-
-_LONGEST_HEADER = 64
-_TOKENS_SEARCHED = 48
+from titofuzz.properties.trial import Trial, Turn
 
 
 class Style(StrEnum):
@@ -32,19 +29,16 @@ class Sample(NamedTuple):
         return self.style in (Style.CUT_OFF, Style.MID_CHARACTER)
 
 
-def sample(turn: Turn, style: Style, header: int | None) -> Sample | None:
-    """In the canonical style where the turn has no room for the other. `header` ends a turn that has no stop token."""
-    ids, start = turn.closed.ids, _start(turn)
-    if start is None or (turn.stop is None and header is None):
-        return None
-    reply = [*ids[start:], header] if turn.stop is None and header is not None else ids[start : (turn.stop or 0) + 1]
-    if len(reply) < 2:
+def sample(turn: Turn, style: Style) -> Sample | None:
+    """In the canonical style where the turn has no room for the other. None if it has no start or no stop."""
+    reply = turn.sampled
+    if reply is None or turn.located is None or len(reply) < 2:
         return None
     styled = None
     if style is Style.SPLIT:
         styled = _split(turn, reply)
     elif style is Style.SPACING:
-        styled = _respaced(turn, start, reply)
+        styled = _respaced(turn, turn.located[0], reply)
     elif style is not Style.CANONICAL:
         styled = _cut_off(turn, reply, style)
         # Cut just after a closing token that its text spells, a reply cannot be told from a finished one.
@@ -64,20 +58,8 @@ def with_room_for(style: Style, trial: Trial) -> Case:
     return case
 
 
-def _start(turn: Turn) -> int | None:
-    """If finishing the turn rewrites what is before it, the reply follows the longest match of the prompt's end."""
-    if turn.start is not None:
-        return turn.start
-    closed, ending = turn.closed.ids[: turn.stop][::-1], turn.prompt.ids[: -_LONGEST_HEADER - 1 : -1]
-    places = (at for at, id in enumerate(closed) if ending and id == ending[0])
-    best = max(places, key=lambda at: shared_length(closed[at : at + _LONGEST_HEADER], ending), default=None)
-    if best is None or first_of(closed[:best], turn.model.stop_ids, 0) is not None:
-        return None
-    return len(closed) - best
-
-
 def _split(turn: Turn, reply: list[int]) -> Sample | None:
-    for at in range(len(reply) - 2, max(-1, len(reply) - _TOKENS_SEARCHED), -1):
+    for at in reversed(range(len(reply) - 1)):
         if halves := turn.model.halves_of(reply[at]):
             return Sample([*reply[:at], *halves, *reply[at + 1 :]], turn.message, Style.SPLIT)
     return None
@@ -91,13 +73,19 @@ def _respaced(turn: Turn, start: int, reply: list[int]) -> Sample | None:
     return Sample([*compact[start : len(compact) - after], reply[-1]], turn.message, Style.SPACING)
 
 
+def _cut_sizes(model: Model, reply: list[int], style: Style) -> Iterator[int]:
+    """Longest first. Only a token that is a fragment itself can end inside a character."""
+    sizes = reversed(range(1, len(reply) - 1))
+    return (it for it in sizes if style is Style.CUT_OFF or "\ufffd" in model.decode(reply[it - 1 : it]))
+
+
 def _cut_off(turn: Turn, reply: list[int], style: Style) -> Sample | None:
     """A call is cut just before its stop token, since half a call parses as none and would get no result."""
     model, slot = turn.model, turn.text_slot
     if slot and turn.shape == "reply" and (style is Style.CUT_OFF or not slot.value.isascii()):
         text = slot.value.strip()
         begins = model.decode(reply).rfind(text)
-        for size in range(len(reply) - 2, max(0, len(reply) - _TOKENS_SEARCHED), -1) if begins >= 0 else ():
+        for size in _cut_sizes(model, reply, style) if begins >= 0 else ():
             written = model.decode(reply[:size])[begins:]
             is_partial = written.endswith("\ufffd") if style is Style.MID_CHARACTER else text.startswith(written)
             if written.strip() and written != text and is_partial:

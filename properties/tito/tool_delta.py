@@ -3,11 +3,10 @@
 from titofuzz.data.case import Case, Tool
 from titofuzz.data.messages import calls_of, say
 from titofuzz.models.model import Model
-from titofuzz.properties.prefix.history import lacks_tool_rounds
+from titofuzz.properties.preconditions import lacks_replies, lacks_tool_rounds
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.tito.oracle import Cut, NoCut, cut_after_kept_prefix, specimen, true_bridge
-from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn, lacks_replies
+from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation, side
 
 _REAL = "Take the ids from the real conversation, as titofuzz.bridge does."
@@ -16,6 +15,7 @@ DIFFERS = Fault(
     "the ids for a tool result depend on history that a dummy conversation lacks",
     _REAL,
     severity="warning",
+    workaround="append with titofuzz.bridge",
 )
 NO_PREFIX = Fault(
     "dummy-rewritten",
@@ -23,12 +23,14 @@ NO_PREFIX = Fault(
     _REAL,
     once=True,
     severity="warning",
+    workaround="append with titofuzz.bridge",
 )
 MOVES = Fault(
     "text-moves",
-    "a tool result moves text across the end of the call, so no suffix is right",
-    "Render the conversation again and start a new sample. titofuzz.bridge returns None at such a step.",
+    "a tool result moves text across the end of the call, so subtracting two renders gives no suffix",
+    "Keep the sampled ids, and append the results as they follow a bare call, as titofuzz.bridge does.",
     severity="warning",
+    workaround="append with titofuzz.bridge",
 )
 _SUBTRACT = """dummy, results = {dummy!r}, messages[{start}:{end}]
 before = ids(dummy, tools)
@@ -64,10 +66,11 @@ def tool_delta(trial: Trial) -> Outcomes:
     rounds = [it for it in trial.turns if it.following and all(answer["role"] == "tool" for answer in it.following)]
     for turn in trial.some(rounds):
         cut, span = true_bridge(turn), {"start": turn.index + 1, "end": turn.end}
-        if cut is NoCut.MOVED and turn.next_prompt.ids[: len(turn.closed.ids)] != turn.closed.ids:
+        has_moved = cut is NoCut.MOVED or (isinstance(cut, Cut) and cut.has_moved_text)
+        if has_moved and turn.next_prompt.ids[: len(turn.closed.ids)] != turn.closed.ids:
             sides = (side("before", turn.closed), side("after", turn.next_prompt))
             yield Violation(MOVES, script=_MOVES.format(**span), sides=sides)
-        if not isinstance(cut, Cut):
+        if has_moved or not isinstance(cut, Cut):
             continue
         # Without the tool list the dummy is much cheaper to render, and nearly always gives the same.
         if (dummy := _dummy(turn, None)) and cut_after_kept_prefix(dummy) == cut:

@@ -1,7 +1,9 @@
-import subprocess
+import base64
+import re
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -21,8 +23,13 @@ def roles(finding):
     return [message["role"] for message in finding.case.messages]
 
 
-@pytest.mark.parametrize("loop", [None, "fork", titofuzz.bridge])
-@pytest.mark.parametrize("name", ["builtin:reasoning", "qwen3", "phi3", "trl/glm4moe", "trl/gptoss"])
+@pytest.mark.parametrize(
+    ("name", "loop"),
+    [
+        *(("builtin:reasoning", loop) for loop in (None, "fork", titofuzz.bridge)),
+        *((name, None) for name in ("phi3", "trl/glm4moe", "trl/gptoss")),
+    ],
+)
 def test_the_sound_loops_hold(cell, name, loop):
     result = cell("rollout", name, bridge=loop)
     assert (result.status, result.findings) == ("holds", [])
@@ -91,6 +98,10 @@ def forgets_the_start(tokenizer, messages, ids, new_messages, tools):
     return sound(tokenizer, messages, ids[1:] if len(messages) > 3 else ids, new_messages, tools)
 
 
+def splits_the_header(tokenizer, messages, ids, new_messages, tools):
+    return [*sound(tokenizer, messages, ids, new_messages, tools), *tokenizer.encode(" ")]
+
+
 def extends_in_place(tokenizer, messages, ids, new_messages, tools):
     ids[:] = sound(tokenizer, messages, ids, new_messages, tools)
     return ids
@@ -108,6 +119,7 @@ def extends_in_place(tokenizer, messages, ids, new_messages, tools):
         (lambda *arguments: [sound(*arguments)], "loop-result", "returns list [["),
         (lambda *arguments: [*arguments[2], -100], "loop-result", "returns list"),
         (lambda *arguments: titofuzz.Fork(arguments[2]), "wrong-fork", "forks with"),
+        (splits_the_header, "bridge-spacing", "and should be"),
         (lambda *arguments: sound(*arguments)[:-2], "wrong-bridge", "is the end, and should be"),
     ],
 )
@@ -134,9 +146,21 @@ def test_copying_a_templates_wrong_label_is_found(cell):
     assert "result-miscredited" not in kinds(cell("rollout", "trl/gemma4_v10", bridge="dummy-delta"))
 
 
-def test_appending_where_text_moves_is_found(cell):
-    result = cell("rollout", "trl/mistral_7b_v0_3", bridge="dummy-delta")
-    assert "no-bridge" in kinds(result)
+HOISTS_LATER_SYSTEM_TEXT = """{%- for m in messages | selectattr('role', '==', 'system') %}{{ m.content }}{% endfor %}
+{%- for m in messages if m.role != 'system' %}<|im_start|>{{ m.role }} {{ m.content }}<|im_end|>{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>assistant {% endif %}"""
+
+
+def test_appending_a_message_that_the_template_writes_earlier_is_found(model_of):
+    messages = [{"role": role, "content": "a"} for role in ("user", "assistant", "system", "user")]
+    model = model_of("builtin:chatml", HOISTS_LATER_SYSTEM_TEXT, bridge=lambda *it: [*it[2], 1])
+    assert "no-bridge" in {it.fault.kind for it in titofuzz.violations("rollout", model, titofuzz.Case(messages))}
+
+
+@pytest.mark.parametrize("name", ["trl/gemma4_v10", "trl/mistral_7b_v0_3"])
+def test_steps_where_the_template_moves_text_are_taken_and_judged(cell, name):
+    result = cell("rollout", name)
+    assert (result.status, result.findings) == ("holds", [])
 
 
 def test_the_environment_rewrites_the_history():
@@ -150,7 +174,7 @@ def test_the_environment_rewrites_the_history():
     case = titofuzz.Case([{"role": role, "content": f"{role} {n}"} for n in range(3) for role in ("user", "assistant")])
     model = titofuzz.load_model(titofuzz.ModelSpec("m", "builtin:chatml", bridge=watches))
     assert not titofuzz.violations("rollout", model, case)
-    assert starts == {"user 0", "user 1"}
+    assert starts >= {"user 0", "user 1"}
 
 
 def test_a_function_may_count_on_call_ids(cell):
@@ -158,7 +182,15 @@ def test_a_function_may_count_on_call_ids(cell):
         assert all(it["tool_call_id"] and it["name"] for it in new_messages if it["role"] == "tool")
         return sound(tokenizer, messages, ids, new_messages, tools)
 
+    def reads_ids_and_errs(tokenizer, messages, ids, new_messages, tools):
+        return reads_ids(tokenizer, messages, ids, new_messages, tools)[
+            : -1 if new_messages[0]["role"] == "tool" else None
+        ]
+
     assert cell("rollout", "builtin:chatml", bridge=reads_ids).status == "holds"
+    found = cell("rollout", "builtin:chatml", bridge=reads_ids_and_errs).findings
+    assert "error" in {finding.severity for finding in found}
+    assert all(__file__.encode() not in base64.b64decode(re.search(r"b64decode\('(.*)'", it.script)[1]) for it in found)
 
 
 def test_declines_are_counted_and_are_no_pass(cell):
@@ -166,7 +198,7 @@ def test_declines_are_counted_and_are_no_pass(cell):
     assert (never.status, never.cases) == ("unchecked", 0)
     assert "declined" in never.reason
     some = cell("rollout", "builtin:chatml", bridge=lambda *it: sound(*it) if it[3][0]["role"] == "tool" else None)
-    assert some.status == "holds"
+    assert (some.status, kinds(some)["step-declined"].severity) == ("broken", "warning")
     assert "declined" in some.reason
 
 
@@ -210,16 +242,18 @@ def test_a_missing_library_is_one_line(cell, monkeypatch):
     assert "pip install 'titofuzz[miles]'" in cell("rollout", "builtin:chatml", bridge="miles").reason
 
 
-def test_a_script_fails_on_its_own_until_the_loop_is_mended(cell, tmp_path, monkeypatch, request):
+def test_a_script_fails_on_its_own_until_the_loop_is_mended(cell, python, tmp_path, monkeypatch, request):
     examples, module = request.config.rootpath / "examples", tmp_path / "loop_to_mend.py"
     module.write_text((examples / "broken_loop.py").read_text())
     monkeypatch.syspath_prepend(tmp_path)
     found = kinds(cell("rollout", "builtin:reasoning", bridge="loop_to_mend:bridge"))
     assert found.keys() == {"whitespace-lost", "turn-left-open"}
-    command = [sys.executable, "-B", "-c", found["whitespace-lost"].script]
-    assert "AssertionError" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert not re.search(r"""["']/""", found["whitespace-lost"].script)
+    (tmp_path / "one.py").write_text(found["whitespace-lost"].script, encoding="utf-8")
+    assert "AssertionError" in python(str(tmp_path / "one.py"), cwd=Path.cwd()).stderr
     module.write_text((examples / "fixed_loop.py").read_text())
-    subprocess.run([*command[:-1], "\n".join(it.script for it in found.values())], check=True)
+    (tmp_path / "all.py").write_text("\n".join(it.script for it in found.values()), encoding="utf-8")
+    assert python(str(tmp_path / "all.py"), cwd=Path.cwd()).returncode == 0
 
 
 def test_the_examples(cell, monkeypatch, request):

@@ -1,1 +1,1 @@
-"""The code under test: a rollout loop or a mask function, be it a preset, another library's or the user's own."""
+"""The code under test: a loop, a mask function, a parser or an engine, be it ours, a library's or the user's."""

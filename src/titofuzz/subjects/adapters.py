@@ -1,7 +1,7 @@
 """Other libraries' loops, called as installed. Each declines the steps that the library never takes itself."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -20,11 +20,11 @@ class Adapter(NamedTuple):
     """Which of the library's loops it is, where there is one for each family of models."""
 
 
-def import_library(name: str) -> Any:
+def import_library(name: str, module: str | None = None) -> Any:
     try:
-        return import_module(LIBRARIES[name])
+        return import_module(module or LIBRARIES[name])
     except Exception as error:
-        raise UsageError(f"the {name} loop needs `pip install 'titofuzz[{name}]'`: {first_line(error)}") from None
+        raise UsageError(f"testing {name} needs `pip install 'titofuzz[{name}]'`: {first_line(error)}") from None
 
 
 def adapter(name: str, tokenizer: Any, stop_ids: Sequence[int], variant: str | None = None) -> Adapter:
@@ -72,23 +72,38 @@ def _miles(library: Any, tokenizer: Any, variant: str | None) -> Adapter:
     return Adapter(bridge, variant)
 
 
-def _renderers(configs: Any, tokenizer: Any, variant: str | None) -> Adapter:
+def renderers_for(tokenizer: Any, variant: str | None, option: str) -> tuple[Callable[[dict[str, Any]], Any], str]:
+    """A function from switches to the library's renderer (None if it has no such switch), and its name."""
+    configs = import_library("renderers")
     base = import_module("renderers.base")
     base._populate_registry()
     names = [name for name in base.RENDERER_REGISTRY if name != "default"]
-    variant = _choose("renderers", names, variant or base.MODEL_RENDERER_MAP.get(tokenizer.name_or_path), tokenizer)
+    wanted = variant or base.MODEL_RENDERER_MAP.get(tokenizer.name_or_path)
+    variant = _choose("renderers", names, wanted, tokenizer, option=option)
 
     @cache
     def renderer_for(switches: tuple[tuple[str, Any], ...]) -> Any:
-        return base.create_renderer(tokenizer, configs.config_from_name(variant), chat_template_kwargs=dict(switches))
+        try:
+            config = configs.config_from_name(variant)
+            return base.create_renderer(tokenizer, config, chat_template_kwargs=dict(switches))
+        except (TypeError, ValueError):
+            if not switches:
+                raise
+            return None
+
+    def for_switches(kwargs: dict[str, Any]) -> Any:
+        is_hashable = all(isinstance(value, Hashable) for value in kwargs.values())
+        return renderer_for(tuple(kwargs.items())) if is_hashable else None
+
+    return for_switches, variant
+
+
+def _renderers(_: Any, tokenizer: Any, variant: str | None) -> Adapter:
+    renderer_for, variant = renderers_for(tokenizer, variant, "bridge")
 
     def bridge(_: Any, messages: Any, ids: Any, new_messages: Any, tools: Any, **kwargs: Any) -> Any:
-        try:
-            renderer = renderer_for(tuple(kwargs.items()))
-        except (TypeError, ValueError):
-            if not kwargs:
-                raise
-            return None  # It has no such switch.
+        if (renderer := renderer_for(kwargs)) is None:
+            return None
         # The library wants prompt and completion apart. The completion starts after the last generation prompt.
         history, prompt = (
             renderer.render(messages[:-1], tools=tools, add_generation_prompt=it).token_ids for it in (False, True)
@@ -102,13 +117,15 @@ def _renderers(configs: Any, tokenizer: Any, variant: str | None) -> Adapter:
     return Adapter(bridge, variant)
 
 
-def _choose(library: str, names: Iterable[str], wanted: str | None, tokenizer: Any, otherwise: str = "") -> str:
+def _choose(
+    library: str, names: Iterable[str], wanted: str | None, tokenizer: Any, otherwise: str = "", option: str = "bridge"
+) -> str:
     """Unless one is asked for, the longest of the library's names that is part of the model's."""
     names = sorted(names)
     model = _letters(Path(tokenizer.name_or_path).name)
     chosen = wanted or max((name for name in names if _letters(name) in model), key=len, default=otherwise)
     if chosen not in names:
-        raise UsageError(f"choose a loop of {library} with --bridge {library}=NAME, out of {', '.join(names)}")
+        raise UsageError(f"choose the model's family with --{option} {library}=NAME, out of {', '.join(names)}")
     return chosen
 
 

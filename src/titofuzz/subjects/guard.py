@@ -4,20 +4,24 @@ import marshal
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from titofuzz.data.messages import calls_of
+from titofuzz.data.case import Message
+from titofuzz.data.messages import call_id, calls_of, make_result
 from titofuzz.data.rendering import Place
 from titofuzz.errors import TitofuzzError, first_line
 from titofuzz.limits import TimeIsUp, interrupted_after
 
 CALL_SECONDS = 8.0
 """Less than a worker may stay silent for, so that a function that hangs costs only its own cell."""
+_SPARE_IDS = 90_000
 
 
 class Called(NamedTuple):
     value: Any = None
+    """What it returned or raised."""
     error: str | None = None
     changed: str | None = None
     """The argument that the function changed."""
@@ -43,19 +47,26 @@ def call(name: str, function: Callable[..., Any], tokenizer: Any, data: dict[str
         try:
             value = function(tokenizer, *given.values(), **options)
         except (Exception, SystemExit) as error:
-            if isinstance(error, KeyError) and any(_is_left_out(key, data) for key in error.args):
-                return Called()
+            # Cases leave out the fields that a template does not read, but a function may count on them.
+            if isinstance(error, KeyError) and (complete := _completed(data)) != data:
+                return call(name, function, tokenizer, complete, **options)
             file, line = _place(error)
             return Called(error, f"{type(error).__name__} at {file}:{line}: {first_line(error)}", place=Place(line))
     return Called(value, changed=next((key for key in data if given[key] != data[key]), None))
 
 
-def _is_left_out(key: object, data: dict[str, Any]) -> bool:
-    """Cases leave out the fields that a template does not read. A function may count on its own data having them."""
-    messages = [*data["messages"], *data.get("new_messages", ())]
-    if key in ("id", "type"):
-        return any(key not in call for message in messages for call in calls_of(message))
-    return key in ("tool_call_id", "name") and any(it["role"] == "tool" and key not in it for it in messages)
+def _completed(data: dict[str, Any]) -> dict[str, Any]:
+    """With an id and a type in every call, and its call's id and name in every result."""
+    awaited: list[dict[str, Any]] = []
+    numbers = count(_SPARE_IDS)
+
+    def complete(message: Message) -> Message:
+        if message["role"] == "tool":
+            return make_result(awaited.pop(0), "") | message if awaited and "content" in message else message
+        awaited[:] = [{"id": call_id(next(numbers)), "type": "function"} | it for it in calls_of(message)]
+        return message | {"tool_calls": list(awaited)} if awaited else message
+
+    return data | {key: list(map(complete, data[key])) for key in ("messages", "new_messages") if key in data}
 
 
 def _place(error: BaseException) -> tuple[str, int]:

@@ -1,8 +1,11 @@
-"""From the value of `--bridge` or `--mask` to something that a property can call and a script can import."""
+"""A function under test, as something that a property can call and a script can import."""
 
 import base64
 import copy
 import inspect
+import os
+import pickletools
+import struct
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,22 +16,20 @@ from typing import Any
 import cloudpickle
 
 from titofuzz.data.finding import Layer
+from titofuzz.data.paths import portable_path
 from titofuzz.errors import UsageError
+from titofuzz.format.chat_format import per_model
 from titofuzz.models.model import Model
 from titofuzz.plugins import import_plugins
-from titofuzz.runtime.bridging import bridge
 from titofuzz.runtime.errors import RemedyError
-from titofuzz.subjects import presets
-from titofuzz.subjects.adapters import LIBRARIES, adapter
 from titofuzz.subjects.guard import Called, call, time_limit
 
-_IMPORT_SECONDS = 180.0
+IMPORT_SECONDS = 180.0
 _MAX_PICKLED_BYTES = 50_000
-_BROKEN = {"reencode": presets.reencode, "dummy-delta": presets.dummy_delta}
-_SOUND = {"titofuzz": ("titofuzz", bridge), "fork": ("titofuzz.subjects.presets", presets.fork)}
 _PARAMETERS = {
     "bridge": "tokenizer, messages, ids, new_messages, tools",
     "mask": "tokenizer, messages, tools",
+    "parser": "tokenizer, ids, prefix, tools",
     "engine": "tokenizer, request",
 }
 
@@ -41,7 +42,7 @@ class Subject:
     function: Callable[..., Any]
     model: Model
     source: str
-    """Python that defines it as `bridge` or `mask`. Empty if there is no way to."""
+    """Python that defines it as `bridge`, `mask` or `parser`. Empty if there is no way to."""
     layer: Layer = "your-code"
     is_ours: bool = False
     """It keeps no state, changes nothing, and takes the loaded model in place of its tokenizer."""
@@ -80,44 +81,15 @@ class Subject:
         variables = {name: it for name, it in keywords.items() if (name, it) not in self.model.kwargs.items()}
         try:
             return Called(self.function(self.model, *data.values(), **variables))
-        except RemedyError:
-            return Called()
+        except RemedyError as error:
+            return Called(error)
 
 
-def loop_of(model: Model) -> Subject:
-    if "loop" not in model.memo:
-        model.memo["loop"] = choose_loop(model, model.spec.bridge)
-    subject: Subject = model.memo["loop"]
-    return subject
-
-
+@per_model
 def mask_function_of(model: Model) -> Subject | None:
-    if "mask function" not in model.memo:
-        model.memo["mask function"] = model.spec.mask and own_function(model, model.spec.mask, "mask")
-    return model.memo["mask function"] or None
-
-
-def choose_loop(model: Model, choice: str | Callable[..., Any] | None) -> Subject:
-    choice = choice or "titofuzz"
-    if callable(choice) or ":" in choice:
-        return own_function(model, choice, "bridge")
-    name, _, variant = choice.lower().replace("dummy_delta", "dummy-delta").partition("=")
-    if name in _SOUND and not variant:
-        module, function = _SOUND[name]
-        bound = f"partial({function.__name__}, stop_ids={model.stop_ids})"
-        source = f"from functools import partial\nfrom {module} import {function.__name__}\n\nbridge = {bound}\n"
-        return Subject(name, function, model, source, "library", is_ours=True)
-    if name in _BROKEN and not variant:
-        definition = inspect.getsource(_BROKEN[name]).replace(" -> Any", "").replace(": Any", "")
-        return Subject(name, _BROKEN[name], model, definition.replace(_BROKEN[name].__name__, "bridge", 1))
-    if name not in LIBRARIES or (variant and name == "trl"):
-        known = ", ".join([*_SOUND, *_BROKEN, *LIBRARIES])
-        raise UsageError(f"no loop is named {choice!r}; give MODULE:FUNCTION or one of {known}")
-    with time_limit(_IMPORT_SECONDS, f"importing {name}"):
-        function, chosen = adapter(name, model.tokenizer, model.stop_ids, variant or None)
-    made = f"adapter({name!r}, tokenizer, {model.stop_ids}, {chosen!r})"
-    source = f"from titofuzz.subjects.adapters import adapter\n\nbridge = {made}.bridge\n"
-    return Subject(f"{name}={chosen}" if chosen else name, function, model, source, "library")
+    """A function of `(tokenizer, messages, tools)` that returns ids and a mask, or None to decline."""
+    choice = model.spec.mask
+    return own_function(model, choice, "mask") if choice else None
 
 
 def own_function(model: Model, choice: str | Callable[..., Any], role: str) -> Subject:
@@ -140,7 +112,7 @@ def _imported(module: str, path: str, role: str) -> Any:
     if not all(part.isidentifier() for part in f"{module}.{path}".split(".")) or module.endswith(".py"):
         raise UsageError(f"--{role} should be MODULE:FUNCTION, as in train.data:{role} for a function in train/data.py")
     try:
-        with time_limit(_IMPORT_SECONDS, f"importing {module}"):
+        with time_limit(IMPORT_SECONDS, f"importing {module}"):
             imported = import_plugins([module])[0]
         return reduce(getattr, path.split("."), imported)
     except SystemExit:
@@ -158,13 +130,26 @@ def _import_source(module: str, path: str, function: Any, role: str) -> str:
         return ""
     root = Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]
     is_installed = root.name in ("site-packages", "dist-packages") or module.partition(".")[0] == "titofuzz"
-    search = "" if is_installed else f"import sys\n\nsys.path.append({str(root)!r})\n"
+    folder = f"os.path.expanduser({portable_path(root)!r})"
+    search = "" if is_installed else f"import os\nimport sys\n\nsys.path.append({folder})\n"
     return f"{search}from importlib import import_module\n\n{role} = import_module({module!r}).{path}\n"
+
+
+def _without_folders(pickled: bytes) -> bytes:
+    """Code remembers the path of its file. Protocol 3 has no frames, so a string in it can be shortened in place."""
+
+    def stored(text: str) -> bytes:
+        return b"X" + struct.pack("<I", len(text.encode())) + text.encode()
+
+    for text in {it for _, it, _ in pickletools.genops(pickled) if isinstance(it, str)}:
+        if os.path.isabs(text) and text.endswith(".py"):
+            pickled = pickled.replace(stored(text), stored(os.path.basename(text)))
+    return pickled
 
 
 def _pickled(function: Any, role: str) -> str:
     try:
-        pickled = cloudpickle.dumps(function)
+        pickled = _without_folders(cloudpickle.dumps(function, protocol=3))
     except Exception:
         return ""
     if len(pickled) > _MAX_PICKLED_BYTES:
