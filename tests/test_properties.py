@@ -209,7 +209,6 @@ FAULTS = [
     ("unforgeable/system-folded", "note", *FOLDS_SYSTEM),
     ("lossless/system-folded", "note", ("message.role + '", "message.role.replace('system', 'user') + '")),
     ("lossless/result-as-user", "warning", ("message.role + '", "message.role.replace('tool', 'user') + '")),
-    ("unforgeable/forged-name", "note", ("call.function.name | tojson", "'\"' + call.function.name + '\"'")),
     ("lossless/name-only-in-id", "error", ("call.function.name | tojson", "(call.id or '') | tojson")),
     ("lossless/switched-off", "warning", ("{%- if tools -%}", "{%- if tools and not bare -%}")),
     ("lossless/schema-detail", "warning", parameters("schema.type | default('') | tojson")),
@@ -285,7 +284,7 @@ FAULTS = [
         before_reply("<r></r>"),
         in_prompt("{{ '<r></r>' if enable_thinking is false }}"),
     ),
-    ("requests/documents-lost", "error", at_start("{{ documents[0] | tojson if documents }}")),
+    ("requests/documents-lost", "warning", at_start("{{ documents[0] | tojson if documents }}")),
 ]
 
 
@@ -432,3 +431,11 @@ def test_findings_of_several_properties_name_their_one_cause(search, template_fi
     results = search(moves, "tool-prefix", "tool-delta", examples=1)
     assert [it.same_as for it in results["tool-delta"].findings] == [results["tool-prefix"].findings[0].id]
     assert results["tool-delta"].status == "broken"
+
+
+def test_a_forgery_that_takes_a_doctored_name_is_a_note(template_file):
+    raw_name = template_file("builtin:chatml", ("call.function.name | tojson", "'\"' + call.function.name + '\"'"))
+    twice = conversation("u2").put(("messages", 1, "tool_calls", 1, "function", "arguments"), {"x": "b"})
+    for source, expected in ((raw_name, {"note"}), ("builtin:chatml", set())):
+        found = violations("unforgeable", load_model(source), twice)
+        assert {it.fault.severity for it in found if it.fault.kind == "forged-name"} == expected

@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from titofuzz.data.messages import say
 from titofuzz.data.sequences import shared_length
 from titofuzz.format.chat_format import per_model
+from titofuzz.format.marks import with_end_marked
 from titofuzz.models.model import Model
 from titofuzz.properties.mask.reference import STOP_LEFT_OUT, mask_fault
 from titofuzz.properties.mask.windows import PADDING, WINDOWS, Window
@@ -202,9 +202,9 @@ def pad_id_for(model: Model) -> int | None:
 def _is_own_limit(function: Subject, turn: Turn, keywords: dict[str, Any], length: int) -> bool:
     """Whether the function cuts at this length: a longer conversation comes back just as long."""
     case = turn.closed.case
-    more = map(turn.model.dialect.express_message, (say("user", "a"), say("assistant", "b")))
-    longer = {"messages": [*case.messages, *more], "tools": case.tools}
-    sample = _as_sample(function.call(longer, keywords).value)
+    asked = next(at for at, message in enumerate(case.messages) if message["role"] == "user")
+    longer = case.put(("messages", asked), with_end_marked(case.messages[asked], " and some more words"))
+    sample = _as_sample(function.call({"messages": longer.messages, "tools": case.tools}, keywords).value)
     return sample is not None and len(sample[0]) == length
 
 

@@ -61,10 +61,10 @@ def _openers(prober: Prober, token: re.Pattern[str]) -> set[str]:
 
 def _closers_of_user(prober: Prober, token: re.Pattern[str]) -> list[str]:
     """Where users' turns are closed and replies are not, the template has lost a terminator."""
-    prompt = prober.render(specimens.user)
-    bare = prober.render_case(prompt.case, False).text
-    has_header = prompt.text.startswith(bare) and token.search(prompt.text, len(bare))
-    return token.findall(between(bare, specimens.USER))[:1] if has_header else []
+    lead = between(prober.render(specimens.user, specimens.reply).text, specimens.USER, specimens.REPLY)
+    tokens = [it for it in token.findall(lead) if it not in prober.dialect.think_markup]
+    unprompted = prober.render_case(prober.render(specimens.user).case).text
+    return [it for it in tokens[:-1][:1] if it in between(unprompted, specimens.USER)]
 
 
 def _call_terminator(prober: Prober, token: re.Pattern[str], stops: list[str], has_terminator: bool) -> list[str]:
