@@ -77,5 +77,5 @@ def _call_terminator(prober: Prober, token: re.Pattern[str], stops: list[str], h
         return [header[0]] if header else []
     if not tokens or set(tokens) & set(stops) or is_closing_tag(tokens[-1]):
         return []
-    closes_each_call = prober.render(s.user, s.calling_twice).text.count(tokens[-1]) > 1
+    closes_each_call = tokens[-1] in between(prober.render(s.user, s.calling_twice).text, s.ARGUMENT, s.OTHER_ARGUMENT)
     return [] if closes_each_call else tokens[-1:]
