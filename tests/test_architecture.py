@@ -17,7 +17,8 @@ STANDS_ON = {
     "properties": ["strategies", "subjects"],
     "engine": ["properties", "reports"],
     "audit": ["engine"],
-    "cli": ["audit"],
+    "repair": ["engine"],
+    "cli": ["audit", "repair"],
     "pytest_plugin": ["cli"],
 }
 
