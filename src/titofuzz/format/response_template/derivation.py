@@ -1,7 +1,7 @@
 """Puts the fields of a `response_template` together, and tries the result on replies that the template renders."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,12 +10,14 @@ from titofuzz.data.messages import calls_of, say
 from titofuzz.errors import TitofuzzError
 from titofuzz.format.chat_format import ChatFormat, per_model
 from titofuzz.format.dialect import Support
+from titofuzz.format.marks import MARK
 from titofuzz.format.response_template.literals import Literal, either, escape
-from titofuzz.format.response_template.notations import Notation, Notations
+from titofuzz.format.response_template.notations import JSON, Notation, notations
 from titofuzz.format.response_template.samples import (
-    ARGUMENTS,
+    TWO_ARGUMENTS,
     FIRST_VALUE,
     FUNCTION,
+    ONE_ARGUMENT,
     OTHER_FUNCTION,
     REASONING,
     TEXT,
@@ -32,12 +34,14 @@ class NoParser(TitofuzzError):
 @dataclass(frozen=True)
 class Derived:
     template: dict[str, Any]
-    notation: str | None
+    notation: str | None = None
     """How calls are written. None if the template writes none."""
-    limits: tuple[str, ...]
+    limits: tuple[str, ...] = ()
     """What was tried and did not come back, each as a noun phrase."""
     string_end: str = ""
-    """What ends a string argument in a notation that has no escapes."""
+    """What the template writes to end a string argument."""
+    json_start: str | None = None
+    """If the simplest call is JSON, a pattern for the `regex` package that ends where that JSON begins."""
 
 
 def derive(model: ChatFormat) -> Derived:
@@ -67,7 +71,7 @@ def _with_arguments(**arguments: Any) -> Message:
     return calling((FUNCTION, arguments))
 
 
-_ORDINARY_CALL = calling((FUNCTION, ARGUMENTS))
+_SIMPLEST_CALL = calling((FUNCTION, ONE_ARGUMENT))
 _HARDER_CALLS = {
     "a call without arguments": _with_arguments(),
     "numbers and booleans": _with_arguments(a=3, b=-2.5, c=True, d=False),
@@ -95,39 +99,37 @@ class _Derivation:
         self._thinking, self._reasoning = self._find_reasoning()
 
     def best(self) -> Derived:
-        if self._dialect.has_epilogue and self._dialect.quotes_chat:
+        if self._dialect.quotes_chat:
             raise NoParser("the template quotes the conversation, so it never shows a reply as the model writes it")
-        if not self._sampler.prompt_endings:
+        if not self._sampler.anchors:
             raise NoParser("nothing in a prompt marks where the reply begins")
-        notation = self._best_notation() if self._writes_calls else None
-        template = self._template(notation)
-        probes = list(self._probes(notation))
-        limits = [probe.what for probe in probes if not _comes_back(probe, template)]
-        if not notation and (not probes or probes[0].what in limits):
+        turn = self._sampler.turn(_SIMPLEST_CALL)
+        if self._dialect.calls is Support.SUPPORTED or FUNCTION in turn or FIRST_VALUE in turn:
+            return self._with_calls()
+        template = self._template(None)
+        if not _comes_back(self._probe("a reply", say("assistant", TEXT)), template):
             raise NoParser("a plain reply does not come back from what the template writes")
-        if notation is None:
-            return Derived(template, None, tuple(limits))
-        return Derived(template, notation.name, tuple(limits), notation.string_end)
+        return Derived(template, limits=_misses(self._layouts(with_calls=False), template))
 
-    @property
-    def _writes_calls(self) -> bool:
-        turn = self._sampler.turn(_ORDINARY_CALL)
-        return self._dialect.calls is Support.SUPPORTED or FUNCTION in turn or FIRST_VALUE in turn
-
-    def _best_notation(self) -> Notation:
-        ordinary = self._probe("a call", _ORDINARY_CALL)
-        if FUNCTION not in ordinary.turn or FIRST_VALUE not in ordinary.turn:
-            lost = "name" if FUNCTION not in ordinary.turn else "arguments"
-            raise NoParser(f"the template does not write the {lost} of a call in the last turn")
-        best, fewest = None, len(_HARDER_CALLS) ** 2
-        for notation in Notations(self._sampler, self._reasoning.get("close_pattern", "")):
+    def _with_calls(self) -> Derived:
+        simplest = self._probe("a call", _SIMPLEST_CALL)
+        for word, part in ((FUNCTION, "name"), (FIRST_VALUE, "arguments")):
+            if word not in simplest.turn:
+                raise NoParser(f"the template does not write the {part} of a call in the last turn")
+        probes = [*self._layouts(with_calls=True), *(self._probe(*it) for it in _HARDER_CALLS.items())]
+        probes = [probe for probe in probes if probe.turn]
+        best, json_start = None, None
+        for notation in notations(self._sampler, self._reasoning.get("close_pattern", "")):
             template = self._template(notation)
-            if _comes_back(ordinary, template):
-                misses = sum(not _comes_back(probe, template) for probe in self._probes(notation))
-                if misses < fewest:
-                    best, fewest = notation, misses
-                if not misses or (notation.name.startswith("JSON") and misses < 2):
-                    break
+            if not _comes_back(simplest, template):
+                continue
+            if notation.name == JSON:
+                json_start = json_start or notation.field["open_pattern"]
+            limits = _misses(probes, template)
+            if best is None or len(limits) < len(best.limits):
+                best = Derived(template, notation.name, limits, notation.string_end, json_start)
+            if not limits:
+                break
         if best is None:
             raise NoParser("calls are written in a notation that titofuzz cannot put in a response_template")
         return best
@@ -135,7 +137,7 @@ class _Derivation:
     def _find_reasoning(self) -> tuple[dict[str, Any] | None, dict[str, Any]]:
         """The setting under which the template writes reasoning, if there is one, and the field that reads it."""
         thought = {"reasoning_content": REASONING}
-        messages = [say("assistant", TEXT, **thought), calling((FUNCTION, ARGUMENTS), **thought)]
+        messages = [say("assistant", TEXT, **thought), calling((FUNCTION, TWO_ARGUMENTS), **thought)]
         for setting in self._sampler.settings if self._dialect.reasoning.usable else ():
             for message in messages:
                 before, found, after = self._sampler.turn(message, setting).partition(REASONING)
@@ -144,7 +146,7 @@ class _Derivation:
                     return setting, _reasoning_field(self._literal(before), gap)
         # A template may open the reasoning in its prompt, or cut it out of the text, and have no field for it.
         tags = [tag for tag in self._dialect.think_markup if f"{tag[0]}/{tag[1:]}" in self._dialect.markers]
-        prefills = [self._literal(prefill) for _, prefill in self._sampler.prompt_endings]
+        prefills = [self._literal(self._sampler.model.framing(it).prefill) for it in self._sampler.settings]
         tags += [str(it) for it in prefills if len(it) == 1 and re.fullmatch(r"<\w+>", str(it))]
         if tags:
             return None, _reasoning_field(self._literal(tags[0]), self._literal(f"{tags[0][0]}/{tags[0][1:]}"))
@@ -159,8 +161,7 @@ class _Derivation:
         fields["content"] = {"content": "text", "repeats": True, "join": ""}
         if skipped:
             fields["content"]["close_pattern"] = skipped
-        anchors = list(dict.fromkeys(header for header, _ in self._sampler.prompt_endings))
-        return {"defaults": {"role": "assistant", "content": ""}, "start_anchor": anchors, "fields": fields}
+        return {"defaults": {"role": "assistant", "content": ""}, "start_anchor": self._sampler.anchors, "fields": fields}
 
     def _markup_between_fields(self, fields: dict[str, Any]) -> list[str]:
         """Patterns for all that would be taken for text: what is left of marked turns once the fields are read."""
@@ -173,7 +174,7 @@ class _Derivation:
         for turn in dict.fromkeys(turns):
             for stretch in (_parse(turn, template, None) or {}).get("content", ()):
                 for number, left in enumerate(map(self._literal, stretch.split(TEXT))):
-                    if not left or "zq" in str(left):
+                    if not left or MARK.search(str(left)):
                         continue
                     if left.has_markup:
                         patterns.append(left.pattern)
@@ -188,13 +189,13 @@ class _Derivation:
 
     def _layouts(self, with_calls: bool) -> Iterator[_Probe]:
         """Each combination of text, reasoning and calls that the template writes."""
-        thought, call = {"reasoning_content": REASONING}, (FUNCTION, ARGUMENTS)
+        thought, call = {"reasoning_content": REASONING}, (FUNCTION, TWO_ARGUMENTS)
         probes = [self._probe("a reply", say("assistant", TEXT))]
         if self._thinking is not None:
             probes.append(self._probe("reasoning", say("assistant", TEXT, **thought), self._thinking))
         if with_calls:
-            probes.append(self._probe("a call", _ORDINARY_CALL))
-            probes.append(self._probe("parallel calls", calling(call, (OTHER_FUNCTION, ARGUMENTS))))
+            probes.append(self._probe("a call with two arguments", calling(call)))
+            probes.append(self._probe("parallel calls", calling((FUNCTION, {"a": 1}), (OTHER_FUNCTION, {}), call)))
             probes.append(self._probe("text beside a call", calling(call, text=TEXT)))
         if with_calls and self._thinking is not None:
             probes.append(self._probe("reasoning before a call", calling(call, **thought), self._thinking))
@@ -203,12 +204,6 @@ class _Derivation:
             )
         marks = (TEXT, REASONING, FUNCTION, OTHER_FUNCTION)
         return (it for it in probes if all(mark in it.turn for mark in marks if mark in repr(it.message)))
-
-    def _probes(self, notation: Notation | None) -> Iterator[_Probe]:
-        yield from self._layouts(notation is not None)
-        if notation:
-            probes = [self._probe(what, message) for what, message in _HARDER_CALLS.items()]
-            yield from (probe for probe in probes if probe.turn)
 
 
 def _reasoning_field(before: Literal, after: Literal) -> dict[str, Any]:
@@ -226,6 +221,10 @@ def _parse(turn: str, template: dict[str, Any], tools: list[Tool] | None) -> Mes
     except (ValueError, KeyError):  # Malformed JSON, or a kind of content that this transformers does not have.
         return None
     return parsed
+
+
+def _misses(probes: Iterable[_Probe], template: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(probe.what for probe in probes if not _comes_back(probe, template))
 
 
 def _comes_back(probe: _Probe, template: dict[str, Any]) -> bool:

@@ -1,22 +1,23 @@
-"""Replies as the model would write them, and what comes of parsing them."""
+"""Marked replies, as the model would write them."""
 
-import re
 from functools import cached_property
 from typing import Any
 
-from titofuzz.data.case import Case, Message, Tool
-from titofuzz.data.messages import call_id, make_call, make_result, say
+from titofuzz.data.case import Message
+from titofuzz.data.messages import call_id, make_call, say
+from titofuzz.data.sequences import shared_length
 from titofuzz.format import specimens
 from titofuzz.format.chat_format import ChatFormat
+from titofuzz.format.marks import MARK, between, mark
 from titofuzz.format.response_template.literals import ID, KEY, NAME, Literal, Splitter, either, escape
-from titofuzz.format.response_template.typed_calls import declare
 
 TEXT, REASONING = specimens.REPLY, specimens.REASONING
 FUNCTION, OTHER_FUNCTION = specimens.FUNCTION, specimens.OTHER_FUNCTION
 # In alphabetical order, for the templates that sort arguments.
-FIRST_KEY, SECOND_KEY = "zqkey", "zqlock"
+FIRST_KEY, SECOND_KEY = specimens.KEY, mark("lock")
 FIRST_VALUE, SECOND_VALUE = specimens.ARGUMENT, specimens.OTHER_ARGUMENT
-ARGUMENTS = {FIRST_KEY: FIRST_VALUE, SECOND_KEY: SECOND_VALUE}
+ONE_ARGUMENT = {FIRST_KEY: FIRST_VALUE}
+TWO_ARGUMENTS = ONE_ARGUMENT | {SECOND_KEY: SECOND_VALUE}
 _REPEATS = {FUNCTION: NAME, OTHER_FUNCTION: NAME, FIRST_KEY: KEY, SECOND_KEY: KEY, call_id(1): ID, call_id(2): ID}
 
 
@@ -29,54 +30,56 @@ class Sampler:
     """All text here is decoded from ids, as a parser gets it: some tokenizers put a space after each control token."""
 
     def __init__(self, model: ChatFormat) -> None:
-        self.model, self.dialect = model, model.dialect
-        self._split = Splitter(marker for marker in model.dialect.markers if marker in model.control_ids)
+        self.model = model
+        self.settings: list[dict[str, Any]] = [{}, *({name: value} for name, value in model.dialect.switches)]
         self.stops = list(dict.fromkeys(map(model.token_text, (*model.stop_ids, *model.terminator_ids))))
         self.end_of_reply = either(*map(escape, self.stops), r"\Z")
-        self.settings: list[dict[str, Any]] = [{}, *({name: value} for name, value in model.dialect.switches)]
+        self._split = Splitter(marker for marker in model.dialect.markers if marker in model.control_ids)
+        self._turns: dict[str, str] = {}
 
     def literal(self, text: str) -> Literal:
-        for mark, variable in _REPEATS.items():
-            text = text.replace(mark, variable)
+        for word, variable in _REPEATS.items():
+            text = text.replace(word, variable)
         return self._split(text)
 
     def turn(self, message: Message, setting: dict[str, Any] | None = None) -> str:
         """From the end of the header through the stop token, so with any prefill. Empty if it does not render."""
-        tools = declare(message) or None
-        prompt = self._after(specimens.USER, [], tools, setting, prompt=True)
-        closed = self._after(specimens.USER, [message], tools, setting, prompt=False)
-        lead = self.literal(self.model.think_markup.split(prompt)[0]).shared_start(self.literal(closed))
-        turn = closed.lstrip()[len(re.match(lead.pattern, closed.lstrip())[0]) :]
-        last_mark = max((found.end() for found in re.finditer(r"zq[a-z]+", turn)), default=0)
-        stop = self.model.stop_text.search(turn, last_mark)
-        return turn[: stop.end()] if stop else turn
+        key = repr((message, setting or {}))
+        if key not in self._turns:
+            turn = self._after_header(message, setting)
+            last_mark = max((found.end() for found in MARK.finditer(turn)), default=0)
+            stop = self.model.stop_text.search(turn, last_mark)
+            self._turns[key] = turn[: stop.end()] if stop else turn
+        return self._turns[key]
 
-    def without_stop(self, text: str) -> str:
-        return self.model.stop_text.split(text)[0]
+    def _after_header(self, message: Message, setting: dict[str, Any] | None) -> str:
+        framing = self.model.framing(setting)
+        closed = framing.render(specimens.user, message, tools=specimens.tools if "tool_calls" in message else None)
+        prompt = self.model.render(closed.case.upto(-1), True)
+        located = framing.span(prompt, closed).located if prompt.ok and closed.ok else None
+        if located is None:
+            return self.model.decode(self.model.encode(between(closed.text, specimens.USER)))
+        start, unwritten = located
+        through_header = self.model.encode(prompt.text.removesuffix(framing.prefill))
+        prefill = len(prompt.ids) - shared_length(prompt.ids, through_header)
+        return self.model.decode(closed.ids[start - max(0, prefill - unwritten) :])
 
     @cached_property
-    def prompt_endings(self) -> list[tuple[str, str]]:
-        """Each way for a prompt to end, after a user's text or a tool result: the header, and then the prefill."""
-        call = calling((FUNCTION, ARGUMENTS))
-        loop = [call, make_result(call["tool_calls"][0], specimens.RESULT)]
-        histories = {specimens.USER: []} | ({specimens.RESULT: loop} if self.dialect.results.usable else {})
-        endings = []
-        for setting in self.settings:
-            for mark, history in histories.items():
-                ending = self._after(mark, history, declare(call) if history else None, setting, prompt=True)
-                header = self.model.think_markup.split(ending)[0]
-                closed = self.literal(self._after(mark, history, declare(call) if history else None, setting, False))
-                added = self.literal(header).without_start(closed)
-                endings.append(
-                    (str(added if added.is_distinctive else self.literal(header)[-1:]), ending[len(header) :])
-                )
-        return [ending for ending in dict.fromkeys(endings) if ending[0]]
+    def anchors(self) -> list[str]:
+        """What a prompt has just before the reply and its prefill, after a user's text or a tool result."""
+        histories = {specimens.USER: [specimens.user]}
+        if self.model.dialect.results.usable:
+            histories[specimens.RESULT] = [specimens.user, specimens.calling, specimens.result]
+        found = [self._anchor(word, history, it) for it in self.settings for word, history in histories.items()]
+        return list(dict.fromkeys(filter(None, found)))
 
-    def _after(
-        self, mark: str, messages: list[Message], tools: list[Tool] | None, setting: dict[str, Any] | None, prompt: bool
-    ) -> str:
-        opening = [specimens.system] * self.dialect.needs_system + [specimens.user]
-        tools = tools or (specimens.tools if self.dialect.needs_tools else None)
-        rendered = self.model.render(self.dialect.express(Case(opening + messages, tools, setting or {})), prompt)
-        _, found, ending = rendered.text.rpartition(mark)
-        return self.model.decode(self.model.encode(found + ending)).partition(mark)[2]
+    def _anchor(self, word: str, history: list[Message], setting: dict[str, Any]) -> str:
+        """The header. Where the generation prompt adds none, the last tag of the message before."""
+        renders = (self.model.framing(setting).render(*history, prompt=it) for it in (False, True))
+        bare, prompted = (self.literal(between(self.model.decode(it.ids), word)) for it in renders)
+        header = self.literal(self.model.think_markup.split(str(prompted.without_start(bare)))[0])
+        if header.is_distinctive:
+            return str(header)
+        before = prompted[: len(prompted.shared_start(bare)) + len(header)]
+        tags = [at for at, piece in enumerate(before.pieces) if piece.is_markup]
+        return str(before[max(tags, default=0) :])

@@ -1,6 +1,6 @@
 """Calls as parsers give them back, and the declarations that tell a parser their types."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Message, Tool
@@ -32,19 +32,24 @@ def same(ours: Any, theirs: Any) -> bool:
 
 def declare(message: Message) -> list[Tool]:
     """Tools that the message's calls fit. Where a notation has no quotes, only these tell `1` from `"1"`."""
-    values: dict[str, dict[str, list[Any]]] = {}
+    uses: dict[str, list[dict[str, Any]]] = {}
     for name, arguments in calls_in(message):
-        parameters = values.setdefault(name, {})
-        for key, value in arguments.items():
-            parameters.setdefault(key, []).append(value)
-    return [
-        make_tool(name, "d", {key: _schema_of(seen) | {"description": "d"} for key, seen in parameters.items()}, [])
-        for name, parameters in values.items()
-    ]
+        uses.setdefault(name, []).append(arguments)
+    return [make_tool(name, "", _properties_of(arguments), []) for name, arguments in uses.items()]
 
 
-def _schema_of(values: Iterable[Any]) -> dict[str, Any]:
+def _schema_of(values: Sequence[Any]) -> dict[str, Any]:
     """Null is declared as an optional string, the commonest parameter to take it."""
     types = [name for it in values for name in (["string", "null"] if it is None else [_TYPES[type(it)]])]
     types = list(dict.fromkeys(types))
-    return {"type": types[0] if len(types) == 1 else types}
+    schema: dict[str, Any] = {"type": types[0] if len(types) == 1 else types}
+    if "array" in types:
+        schema["items"] = _schema_of([item for it in values if isinstance(it, list) for item in it] or [""])
+    if "object" in types:
+        schema["properties"] = _properties_of([it for it in values if isinstance(it, dict)])
+    return schema
+
+
+def _properties_of(objects: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    keys = dict.fromkeys(key for it in objects for key in it)
+    return {key: _schema_of([it[key] for it in objects if key in it]) for key in keys}
