@@ -14,13 +14,13 @@ from titofuzz.format.marks import MARK
 from titofuzz.format.response_template.literals import Literal, either, escape
 from titofuzz.format.response_template.notations import JSON, Notation, notations
 from titofuzz.format.response_template.samples import (
-    TWO_ARGUMENTS,
     FIRST_VALUE,
     FUNCTION,
     ONE_ARGUMENT,
     OTHER_FUNCTION,
     REASONING,
     TEXT,
+    TWO_ARGUMENTS,
     Sampler,
     calling,
 )
@@ -161,7 +161,11 @@ class _Derivation:
         fields["content"] = {"content": "text", "repeats": True, "join": ""}
         if skipped:
             fields["content"]["close_pattern"] = skipped
-        return {"defaults": {"role": "assistant", "content": ""}, "start_anchor": self._sampler.anchors, "fields": fields}
+        return {
+            "defaults": {"role": "assistant", "content": ""},
+            "start_anchor": self._sampler.anchors,
+            "fields": fields,
+        }
 
     def _markup_between_fields(self, fields: dict[str, Any]) -> list[str]:
         """Patterns for all that would be taken for text: what is left of marked turns once the fields are read."""

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from titofuzz.format.response_template.literals import FUNCTION_NAME, Literal, either, escape, in_order, optional
@@ -15,7 +14,6 @@ from titofuzz.format.response_template.samples import (
     ONE_ARGUMENT,
     OTHER_FUNCTION,
     SECOND_KEY,
-    SECOND_VALUE,
     TEXT,
     TWO_ARGUMENTS,
     Sampler,
@@ -46,8 +44,7 @@ def notations(sampler: Sampler, reasoning_end: str) -> Iterator[Notation]:
         yield from _python_list(short)
 
 
-@dataclass(frozen=True)
-class _Surroundings:
+class _Surroundings(NamedTuple):
     """What stands around calls, split by what belongs to each call and what to the whole list of them."""
 
     first: Literal
@@ -183,7 +180,9 @@ def _python_list(calls: _Calls) -> Iterator[Notation]:
         around = _Surroundings(first, calls.literal(calls.one[found.end() :]))
         opening = calls.open_pattern(around, rf"(?=\[\s*{FUNCTION_NAME}\()")
         closing = in_order(r"(?<=\)\s*\])", calls.close_pattern(around))
-        yield Notation(PYTHON, _field(opening, closing, "python-call-list", "name", "arguments", is_list=True), found[1])
+        yield Notation(
+            PYTHON, _field(opening, closing, "python-call-list", "name", "arguments", is_list=True), found[1]
+        )
 
 
 class _Pairs(NamedTuple):
@@ -227,7 +226,7 @@ def _pairs(calls: _Calls) -> Iterator[Notation]:
     after_values = around.closer.without_start(value_end)
     closer = after_values.shared_end(empty) or after_values
     head = strings.head.without_end(key_start).shared_start(empty.without_end(closer))
-    around = replace(around, closer=closer)
+    around = around._replace(closer=closer)
 
     key = r"[^\n]+?" if key_start.is_distinctive else _BARE_KEY
     assign = strings.assign.shared_start(numbers.assign)
@@ -253,7 +252,9 @@ def _pairs(calls: _Calls) -> Iterator[Notation]:
         yield Notation(name, field | {"content_args": content_args}, str(reading.string_end or next_key))
 
 
-def _quoted_values(strings: _Pairs, numbers: _Pairs, after_string: Literal, after_number: Literal) -> Iterator[_Reading]:
+def _quoted_values(
+    strings: _Pairs, numbers: _Pairs, after_string: Literal, after_number: Literal
+) -> Iterator[_Reading]:
     """Strings have quotes, and other values do not."""
     closing_quote = after_string.without_end(after_number)
     own = [str(strings.assign.without_start(numbers.assign)), str(closing_quote)]
