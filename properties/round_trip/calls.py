@@ -1,45 +1,339 @@
-"""Tool calls, read back from the ids by the tokenizer's own parser."""
+"""Tool calls, read back from the ids by a parser.
 
+The derived parser is the witness. A call that it reads back is readable, so another parser that misses it is at fault.
+A call that it misses is held against the template only on evidence that needs no parser.
+"""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from titofuzz.data.messages import arguments_of, calls_of
-from titofuzz.properties.trial import Trial
-from titofuzz.properties.turn import Turn
-from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+import regex
 
-MISPARSED = Fault(
-    "call-misparsed",
-    "the tokenizer's own parser does not get the call back",
-    "Make `response_template` and the chat template agree.",
-    "config",
+from titofuzz.data.case import Case
+from titofuzz.data.messages import calls_of, make_call, reasoning_of, text_of
+from titofuzz.data.slots import Slot, message_slots
+from titofuzz.format.chat_format import per_model
+from titofuzz.format.dialect import Support
+from titofuzz.format.marks import frame_of
+from titofuzz.format.response_template import NoParser, derive
+from titofuzz.format.response_template.typed_calls import Call, calls_in, declare, same
+from titofuzz.models.model import Model
+from titofuzz.properties.preconditions import Blocked, not_a_chat
+from titofuzz.properties.registry import register_property
+from titofuzz.properties.trial import Trial, Turn
+from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+from titofuzz.strategies.traits import GUESSED, message_traits, text_traits, tier_of
+from titofuzz.subjects.parsers import Parser, Reading, Reply, derived_parser_of, parser_of, plain_calls
+
+
+def _of_parser(kind: str, summary: str, *, once: bool = False) -> Fault:
+    remedy = "Mend the parser, or use the one that `titofuzz fix` derives from the template."
+    return Fault(kind, summary, remedy, "config", once=once, workaround="parse with titofuzz.response_template")
+
+
+MISSED = _of_parser("call-missed", "the parser misses a call, and stumbles on {subject}")
+MISPARSED = _of_parser("call-misparsed", "the parser changes a call, and stumbles on {subject}")
+STRIPPED = _of_parser("argument-stripped", "the parser strips an argument, so code loses its indentation", once=True)
+RETYPED = _of_parser("argument-retyped", "the parser changes the type of an argument that fits its schema", once=True)
+CUT = _of_parser("argument-cut", "the parser takes markup inside an argument for the call's own", once=True)
+UNREADABLE = Fault(
+    "call-unreadable",
+    "neither the parser nor a derived one reads a call back as the template writes it",
+    "Write arguments as JSON, or as text that the parser can cast by the tool's schema.",
+    once=True,
+    severity="warning",
+    excuse="the derived parser misses the same call, so the fault may be the notation's",
+)
+UNESCAPED = Fault(
+    "unescaped-delimiter",
+    "an argument that holds its own delimiter ends early",
+    "Write the value with `tojson`, which escapes it.",
+    once=True,
+)
+MALFORMED = Fault(
+    "malformed-call",
+    "a call is not valid JSON, though a simpler one is",
+    "Write the arguments, or the whole call, with `tojson`.",
+    once=True,
 )
 
-
-def calls_come_back(trial: Trial) -> Outcomes:
-    if getattr(trial.model.tokenizer, "response_template", None) and hasattr(trial.model.tokenizer, "parse_response"):
-        for turn in trial.some([turn for turn in trial.turns if turn.shape == "call" and turn.extends_prompt]):
-            yield _parsed_back(turn)
+_MARKUP = "marker-text"
+_LONGEST_EXAMPLE = 200
 
 
-def _parsed_back(turn: Turn) -> Violation | None:
-    end = len(turn.closed.ids) if turn.stop is None else turn.stop + 1
-    sent = [[call["function"]["name"], arguments_of(call)] for call in calls_of(turn.message)]
+def _under_test(model: Model) -> Parser | None:
+    """None if it is the derived parser, whose limits are no fault of the model's even after `fix` has saved it."""
+    parser = parser_of(model)
+    is_derived = parser and parser.template and derived_parser_of(model) and parser.template == derive(model).template
+    return None if is_derived else parser
+
+
+def _lacks_calls(model: Model) -> str | None:
+    calls = model.dialect.calls
+    if model.dialect.other_task or not calls.usable:
+        return not_a_chat(model) or f"the template {'refuses' if calls is Support.REFUSED else 'ignores'} tool calls"
+    if derived_parser_of(model):
+        return None
+    if calls is Support.PARTIAL:
+        return Blocked("the template loses tool calls, so there are none to read back; see lossless and renders")
     try:
-        reply = turn.closed.ids[turn.start : end]
-        parsed = turn.model.tokenizer.parse_response(reply, prefix=turn.prompt.ids, tools=turn.closed.case.tools)
-        back: Any = [[call["function"]["name"], call["function"]["arguments"]] for call in calls_of(parsed)]
-    except Exception as error:  # The parser's rules come with the model, so anything may go wrong in them.
-        back = repr(error)
-    if back == sent:
-        return HELD
-    script = f"""prompt = ids(messages[:{turn.index}], add_generation_prompt=True)
-reply = ids(messages[:{turn.index + 1}])[len(prompt) : {end}]
+        derive(model)
+    except NoParser as error:
+        return None if parser_of(model) else f"no parser to read calls back with: {error}; name one with --parser"
+    return None
+
+
+@per_model
+def _unread(_: Model) -> list[str]:
+    """The shortest call that the derived parser missed with no fault shown in the template, once there is one."""
+    return []
+
+
+def _which_parser(model: Model) -> str | None:
+    if parser := _under_test(model):
+        return f"read by {parser.subject.name}" if model.spec.parser else None
+    unread = derive(model).limits or _unread(model)
+    return f"the derived parser does not read back {'; '.join(unread)}" if unread else None
+
+
+@register_property(
+    "call-roundtrip",
+    family="round-trip",
+    uses=("rl", "serving"),
+    inapplicable=_lacks_calls,
+    prepare=parser_of,
+    remark=_which_parser,
+    faults=[MISSED, MISPARSED, STRIPPED, RETYPED, CUT, UNREADABLE, UNESCAPED, MALFORMED],
+)
+def call_roundtrip(trial: Trial) -> Outcomes:
+    """A parser gets each call's name and typed arguments back from the ids of the reply.
+
+    It is the one named by `--parser`, or else the tokenizer's own `response_template`, or else one derived from the
+    chat template. It is given tools that declare the type of each argument.
+    """
+    parser = _under_test(trial.model)
+    for trip in map(_Trip, trial.some([turn for turn in trial.turns if turn.shape == "call"])):
+        if not trip.is_fair:
+            continue
+        if trip.derived and (violation := _unescaped(trip) or _malformed(trip)):
+            yield violation
+        elif parser:
+            yield from _judge(trip, parser)
+        elif trip.is_right(trip.derived):
+            yield HELD
+        elif trip.is_ordinary and not trip.is_lost_before(trip.derived):
+            unread = _unread(trial.model)
+            unread[:] = [min([*unread, str(Reading(trip.sent))[:_LONGEST_EXAMPLE]], key=len)]
+
+
+class _Trip:
+    """One reply with calls, on its way through the template and a parser."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn, self.model = turn, turn.model
+        self.sent = calls_in(turn.message)
+        self.prose = text_of(turn.message) + reasoning_of(turn.message)
+
+    @property
+    def is_fair(self) -> bool:
+        """The calls are in the template's own form, and the text beside them spells no markup."""
+        traits = message_traits(self.turn.message, self.model.dialect)
+        is_own_form = {GUESSED, "argument-form"}.isdisjoint(traits)
+        return is_own_form and self.reply is not None and not (self.prose and self._has_markup(self.prose))
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Any parser can be expected to read it, with no witness."""
+        return tier_of(self.turn.trial.traits) != "hostile" and not self.turn.unwritten
+
+    @cached_property
+    def reply(self) -> Reply | None:
+        turn, ids = self.turn, self.turn.closed.ids
+        if not turn.closed.ok or turn.located is None:
+            return None
+        start, end = turn.located[0], None if turn.stop is None else turn.stop + 1
+        return Reply(ids[start:end], ids[:start], declare(turn.message))
+
+    @cached_property
+    def derived(self) -> Reading | None:
+        parser = derived_parser_of(self.model)
+        return parser.read(self.reply) if parser and self.reply else None
+
+    def read_by(self, parser: Parser) -> Reading | None:
+        return parser.read(self.reply, self.turn.closed.case.kwargs) if self.reply else None
+
+    def is_right(self, reading: Reading | None) -> bool:
+        return reading is not None and same(reading.calls, self.sent)
+
+    @cached_property
+    def strings(self) -> list[Slot]:
+        """The names, keys and string values of the calls."""
+        slots = message_slots(self.turn.message, self.turn.index)
+        return [it for it in slots if it.field in ("name", "key", "argument") and isinstance(it.value, str)]
+
+    @property
+    def holds_markup(self) -> bool:
+        return any(self._has_markup(slot.value) for slot in self.strings)
+
+    def _has_markup(self, text: str) -> bool:
+        return _MARKUP in text_traits(text, self.model)
+
+    def is_lost_before(self, reading: Reading | None) -> bool:
+        """The tokenizer alters a string, or what came back renders the same. Other properties report those."""
+        texts = (f"x{slot.value}x" for slot in self.strings)
+        if any(self.model.decode(self.model.encode(text)) != text for text in texts):
+            return True
+        calls = reading.calls if reading else []
+        return bool(calls) and self.with_calls(calls).turn.closed.text == self.turn.closed.text
+
+    def with_case(self, case: Case) -> "_Trip":
+        return _Trip(Turn(Trial(self.model, case), self.turn.index, self.turn.index + 1))
+
+    def with_calls(self, calls: list[Call]) -> "_Trip":
+        message = self.turn.message
+        made = [make_call(*call, number) for number, call in enumerate(calls, 1)]
+        made = calls_of(self.model.dialect.express_message(message | {"tool_calls": made}))
+        # Each keeps its id, or its lack of one.
+        kept = [old | {"function": new["function"]} for old, new in zip(calls_of(message), made, strict=False)]
+        path = ("messages", self.turn.index, "tool_calls")
+        return self.with_case(self.turn.closed.case.put(path, kept + made[len(kept) :]))
+
+    @property
+    def script(self) -> str:
+        """Defines `prefix` and `reply`."""
+        assert self.reply is not None
+        start = len(self.reply.prefix)
+        return f"""turn = ids(messages[:{self.turn.index + 1}])
+prefix, reply = turn[:{start}], turn[{start}:{start + len(self.reply.ids)}]"""
+
+    def violation(self, fault: Fault, part: str, script: str, *details: str, excerpt: str | None = None) -> Violation:
+        sides = [side("finished", self.turn.closed)]
+        return Violation(fault, "assistant", part, script, sides, excerpt=excerpt, details=lambda: details)
+
+
+def _unescaped(trip: _Trip) -> Violation | None:
+    """A string is written as it stands and holds what ends a string, and without that the call reads back."""
+    end, closed = derive(trip.model).string_end, trip.turn.closed
+    if not end or trip.is_right(trip.derived):
+        return None
+    for slot in (it for it in trip.strings if it.is_text and end in it.value):
+        frame = frame_of(trip.model.render, closed.case, slot)
+        if frame is None or slot.value.join(frame) != closed.text or not frame[1].lstrip().startswith(end):
+            continue
+        without = trip.with_case(slot.set(closed.case, slot.value.replace(end, "x")))
+        if without.is_right(without.derived):
+            written = slot.value + frame[1][: frame[1].index(end) + len(end)]
+            script = f"""# {end!r} ends a string, so it has to be escaped inside one.
+assert not text(messages[:{trip.turn.index + 1}]).startswith({written!r}, {len(frame[0])}), "it is not escaped\""""
+            details = f"sent: {Reading(trip.sent)}", f"read back: {trip.derived}"
+            return trip.violation(UNESCAPED, "argument", script, *details, excerpt=slot.value + frame[1])
+    return None
+
+
+def _malformed(trip: _Trip) -> Violation | None:
+    """Where the simplest call has JSON, this one has something that Python's decoder refuses."""
+    pattern = derive(trip.model).json_start
+    if not pattern or not trip.reply:
+        return None
+    start = regex.compile(pattern, regex.DOTALL)
+    text, place = trip.model.decode(trip.reply.ids), 0
+    while found := start.search(text, place):
+        try:
+            _, place = json.JSONDecoder().raw_decode(text, found.end())
+        except json.JSONDecodeError as error:
+            if start.search(trip.prose) or trip.holds_markup or trip.is_lost_before(None):
+                return None
+            script = f"""import json
+
+{trip.script}
+call = tokenizer.decode(reply, clean_up_tokenization_spaces=False)[{found.end()}:]
 try:
-    parsed = tokenizer.parse_response(reply, prefix=prompt, tools=tools)
-    calls = [[call["function"]["name"], call["function"]["arguments"]] for call in parsed.get("tool_calls") or []]
+    json.JSONDecoder().raw_decode(call)
+except ValueError as error:
+    raise AssertionError(f"{{error}}: {{call}}") from None"""
+            rest = text[max(0, error.pos - 1) :]
+            return trip.violation(MALFORMED, "call", script, f"{error.msg}: {rest[1:40]!r}", excerpt=rest)
+    return None
+
+
+def _judge(trip: _Trip, parser: Parser) -> Outcomes:
+    reading = trip.read_by(parser)
+    if reading is None:
+        return
+    if trip.is_right(reading):
+        yield HELD
+    elif trip.is_right(trip.derived) and not _has_mixed_types(trip.sent):
+        yield _misread(trip, parser, reading, *_diagnosis(trip, parser, reading))
+    elif trip.is_ordinary and not trip.is_lost_before(reading):
+        is_unreadable = trip.derived is not None and not trip.is_right(trip.derived)
+        diagnosis = (UNREADABLE, "call") if is_unreadable else _diagnosis(trip, parser, reading)
+        yield _misread(trip, parser, reading, *diagnosis)
+
+
+def _has_mixed_types(calls: list[Call]) -> bool:
+    """Parallel calls give one parameter two types, so its declaration leaves a parser the choice."""
+    types = {(name, key, type(value)) for name, arguments in calls for key, value in arguments.items()}
+    return len(types) > len({it[:2] for it in types})
+
+
+def _diagnosis(trip: _Trip, parser: Parser, reading: Reading) -> tuple[Fault, str]:
+    """The fault, and the part of the call that brings it on."""
+    for fault, blur in ((STRIPPED, _stripped), (RETYPED, _spelled)):
+        if same(_each_value(reading.calls, blur), _each_value(trip.sent, blur)):
+            return fault, "argument"
+    plainer = ((part, trip.with_calls(calls)) for part, calls in _ever_plainer(trip.sent))
+    part = next((part for part, it in plainer if it.is_right(it.read_by(parser))), "call")
+    if part == "argument" and trip.holds_markup:
+        return CUT, part
+    return MISSED if len(reading.calls) < len(trip.sent) else MISPARSED, part
+
+
+def _each_value(calls: list[Call], change: Callable[[Any], Any]) -> list[Call]:
+    return [Call(name, {key: change(value) for key, value in arguments.items()}) for name, arguments in calls]
+
+
+def _stripped(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _spelled(value: Any) -> str:
+    """The same for a value and for a string that spells it, in JSON or in Python."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
+    return text.replace("None", "null").replace("True", "true").replace("False", "false").replace("'", '"')
+
+
+def _ever_plainer(calls: list[Call]) -> Iterator[tuple[str, list[Call]]]:
+    """The calls with plain values, then with plain keys too, then with plain names too."""
+    calls = _each_value(calls, lambda _: "a")
+    yield "argument", calls
+    calls = [Call(name, {f"x{at}": "a" for at in range(len(arguments))}) for name, arguments in calls]
+    yield "key", calls
+    yield "name", [Call("f", arguments) for _, arguments in calls]
+
+
+def _misread(trip: _Trip, parser: Parser, reading: Reading, fault: Fault, part: str) -> Violation:
+    assert trip.reply is not None
+    subject = parser.subject
+    keywords = subject.keywords(trip.turn.closed.case.kwargs)
+    script = f"""import json
+from typing import Any
+
+{subject.source}
+
+{inspect.getsource(plain_calls)}
+
+{trip.script}
+declared = {trip.reply.tools!r}
+try:
+    calls = plain_calls(parser(tokenizer, reply, prefix, declared{f", **{keywords!r}" if keywords else ""}))
 except Exception as error:
-    calls = error
-assert calls == {sent!r}, calls"""
-    return Violation(
-        MISPARSED, "assistant", "call", script, [side("ids", turn.closed)], details=lambda: [f"parsed: {back}"]
-    )
+    calls = repr(error)
+sent = {[list(call) for call in trip.sent]!r}
+assert json.dumps(calls, sort_keys=True, default=repr) == json.dumps(sent, sort_keys=True), calls"""
+    fault = fault if fault is UNREADABLE else replace(fault, layer=subject.layer)
+    details = f"sent: {Reading(trip.sent)}", f"{subject.name} read: {reading}"
+    return trip.violation(fault, part, script if subject.source else "", *details)

@@ -99,8 +99,8 @@ class _Derivation:
         self._thinking, self._reasoning = self._find_reasoning()
 
     def best(self) -> Derived:
-        if self._dialect.quotes_chat:
-            raise NoParser("the template quotes the conversation, so it never shows a reply as the model writes it")
+        if self._dialect.other_task:
+            raise NoParser(f"the template is not for chat: {self._dialect.other_task}")
         if not self._sampler.anchors:
             raise NoParser("nothing in a prompt marks where the reply begins")
         turn = self._sampler.turn(_SIMPLEST_CALL)
