@@ -72,23 +72,31 @@ def _with_arguments(**arguments: Any) -> Message:
 
 
 _SIMPLEST_CALL = calling((FUNCTION, ONE_ARGUMENT))
-_HARDER_CALLS = {
+_COMMON_CALLS = {
     "a call without arguments": _with_arguments(),
     "numbers and booleans": _with_arguments(a=3, b=-2.5, c=True, d=False),
     "null": _with_arguments(a=None),
-    "a string that looks like a number": _with_arguments(a="12345"),
-    "a string that looks like JSON": _with_arguments(a='{"k": [1]}'),
-    "an empty string": _with_arguments(a="", b="x"),
     "a string with brackets and commas": _with_arguments(a="f(x, y), {z}: [1] <2>", b="x"),
-    "a string with quotes": _with_arguments(a="it's Sam's \"x\""),
+    "a string with quotes": _with_arguments(a='it\'s Sam\'s "x"'),
     "a string with a backslash": _with_arguments(a=r"C:\new"),
     "a string of several lines": _with_arguments(a="x\ny"),
     "indented code": _with_arguments(a="    x = 1\n"),
     "a list": _with_arguments(a=["x", "y"], b=[1, 2]),
     "an object": _with_arguments(a={"k": "x", "m": {"n": 1}}),
-    "a boolean or null inside a list or object": _with_arguments(a=[True, None], b={"k": False}),
     "`-` and `.` in names": calling((f"{FUNCTION}.a-b", {"c-d": "x"})),
 }
+_RARER_CALLS = {
+    "an empty string": _with_arguments(a="", b="x"),
+    "a string that spells a number": _with_arguments(a="12345"),
+    "a string that spells JSON": _with_arguments(a='{"k": [1]}'),
+    "a string in quotes": _with_arguments(a="'x'", b='"y"'),
+    "a boolean or null inside a list or object": _with_arguments(a=[True, None], b={"k": False}),
+}
+"""Where no parser reads all, these are the first to be given up."""
+
+
+def _badness(limits: tuple[str, ...]) -> tuple[int, int]:
+    return sum(limit not in _RARER_CALLS for limit in limits), len(limits)
 
 
 class _Derivation:
@@ -101,8 +109,6 @@ class _Derivation:
     def best(self) -> Derived:
         if self._dialect.other_task:
             raise NoParser(f"the template is not for chat: {self._dialect.other_task}")
-        if not self._sampler.anchors:
-            raise NoParser("nothing in a prompt marks where the reply begins")
         turn = self._sampler.turn(_SIMPLEST_CALL)
         if self._dialect.calls is Support.SUPPORTED or FUNCTION in turn or FIRST_VALUE in turn:
             return self._with_calls()
@@ -113,11 +119,13 @@ class _Derivation:
 
     def _with_calls(self) -> Derived:
         simplest = self._probe("a call", _SIMPLEST_CALL)
+        if not simplest.turn:
+            raise NoParser("the template does not render a conversation that ends in a call")
         for word, part in ((FUNCTION, "name"), (FIRST_VALUE, "arguments")):
             if word not in simplest.turn:
                 raise NoParser(f"the template does not write the {part} of a call in the last turn")
-        probes = [*self._layouts(with_calls=True), *(self._probe(*it) for it in _HARDER_CALLS.items())]
-        probes = [probe for probe in probes if probe.turn]
+        probes = [*self._layouts(with_calls=True), *(self._probe(*it) for it in (_COMMON_CALLS | _RARER_CALLS).items())]
+        probes = [probe for probe in probes if probe.turn] + self._under_switches(simplest)
         best, json_start = None, None
         for notation in notations(self._sampler, self._reasoning.get("close_pattern", "")):
             template = self._template(notation)
@@ -126,13 +134,21 @@ class _Derivation:
             if notation.name == JSON:
                 json_start = json_start or notation.field["open_pattern"]
             limits = _misses(probes, template)
-            if best is None or len(limits) < len(best.limits):
+            if best is None or _badness(limits) < _badness(best.limits):
                 best = Derived(template, notation.name, limits, notation.string_end, json_start)
             if not limits:
                 break
         if best is None:
             raise NoParser("calls are written in a notation that titofuzz cannot put in a response_template")
         return best
+
+    def _under_switches(self, call: _Probe) -> list[_Probe]:
+        """A switch may choose another notation."""
+        probes = [
+            self._probe(f"a call under {name}={value!r}", call.message, {name: value})
+            for name, value in self._dialect.switches
+        ]
+        return [probe for probe in probes if FIRST_VALUE in probe.turn and probe.turn != call.turn]
 
     def _find_reasoning(self) -> tuple[dict[str, Any] | None, dict[str, Any]]:
         """The setting under which the template writes reasoning, if there is one, and the field that reads it."""
@@ -163,7 +179,7 @@ class _Derivation:
             fields["content"]["close_pattern"] = skipped
         return {
             "defaults": {"role": "assistant", "content": ""},
-            "start_anchor": self._sampler.anchors,
+            **self._sampler.anchor,
             "fields": fields,
         }
 
@@ -198,6 +214,7 @@ class _Derivation:
         if self._thinking is not None:
             probes.append(self._probe("reasoning", say("assistant", TEXT, **thought), self._thinking))
         if with_calls:
+            probes.append(self._probe("a call", _SIMPLEST_CALL))
             probes.append(self._probe("a call with two arguments", calling(call)))
             probes.append(self._probe("parallel calls", calling((FUNCTION, {"a": 1}), (OTHER_FUNCTION, {}), call)))
             probes.append(self._probe("text beside a call", calling(call, text=TEXT)))

@@ -55,6 +55,8 @@ class Sampler:
     def _after_header(self, message: Message, setting: dict[str, Any] | None) -> str:
         framing = self.model.framing(setting)
         closed = framing.render(specimens.user, message, tools=specimens.tools if "tool_calls" in message else None)
+        if not closed.ok:  # A template that fails on the tool list may still write calls.
+            closed = framing.render(specimens.user, message)
         prompt = self.model.render(closed.case.upto(-1), True)
         located = framing.span(prompt, closed).located if prompt.ok and closed.ok else None
         if located is None:
@@ -65,17 +67,21 @@ class Sampler:
         return self.model.decode(closed.ids[start - max(0, prefill - unwritten) :])
 
     @cached_property
-    def anchors(self) -> list[str]:
+    def anchor(self) -> dict[str, Any]:
         """What a prompt has just before the reply and its prefill, after a user's text or a tool result."""
         histories = {specimens.USER: [specimens.user]}
         if self.model.dialect.results.usable:
             histories[specimens.RESULT] = [specimens.user, specimens.calling, specimens.result]
         found = [self._anchor(word, history, it) for it in self.settings for word, history in histories.items()]
-        return list(dict.fromkeys(filter(None, found)))
+        anchors = [it for it in dict.fromkeys(found) if it is not None]
+        # Where a prompt lacks its anchor, transformers would parse earlier turns as part of the reply.
+        return {"start_anchor": anchors} if anchors and all(anchors) else {"start_anchor_pattern": r"\Z"}
 
-    def _anchor(self, word: str, history: list[Message], setting: dict[str, Any]) -> str:
+    def _anchor(self, word: str, history: list[Message], setting: dict[str, Any]) -> str | None:
         """The header. Where the generation prompt adds none, the last tag of the message before."""
-        renders = (self.model.framing(setting).render(*history, prompt=it) for it in (False, True))
+        renders = [self.model.framing(setting).render(*history, prompt=it) for it in (False, True)]
+        if word not in renders[1].text:
+            return None
         bare, prompted = (self.literal(between(self.model.decode(it.ids), word)) for it in renders)
         header = self.literal(self.model.think_markup.split(str(prompted.without_start(bare)))[0])
         if header.is_distinctive:
