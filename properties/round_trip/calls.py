@@ -16,6 +16,8 @@ import regex
 from titofuzz.data.case import Case
 from titofuzz.data.messages import calls_of, make_call, reasoning_of, text_of
 from titofuzz.data.slots import Slot, message_slots
+from titofuzz.errors import TitofuzzError
+from titofuzz.format import specimens
 from titofuzz.format.chat_format import per_model
 from titofuzz.format.dialect import Support
 from titofuzz.format.marks import frame_of
@@ -65,17 +67,12 @@ _MARKUP = "marker-text"
 _LONGEST_EXAMPLE = 200
 
 
-def _under_test(model: Model) -> Parser | None:
-    """None if it is the derived parser, whose limits are no fault of the model's even after `fix` has saved it."""
-    parser = parser_of(model)
-    is_derived = parser and parser.template and derived_parser_of(model) and parser.template == derive(model).template
-    return None if is_derived else parser
-
-
 def _lacks_calls(model: Model) -> str | None:
     calls = model.dialect.calls
     if model.dialect.other_task or not calls.usable:
         return not_a_chat(model) or f"the template {'refuses' if calls is Support.REFUSED else 'ignores'} tool calls"
+    if calls is Support.SUPPORTED and not _has_place_for_calls(model):
+        return Blocked("a finished call does not follow its prompt, so there is no reply to parse; see prompt-prefix")
     if derived_parser_of(model):
         return None
     if calls is Support.PARTIAL:
@@ -87,17 +84,35 @@ def _lacks_calls(model: Model) -> str | None:
     return None
 
 
+def _has_place_for_calls(model: Model) -> bool:
+    framing = model.framing()
+    closed = framing.render(specimens.user, specimens.calling, tools=specimens.tools)
+    return not closed.ok or framing.span(model.render(closed.case.upto(-1), True), closed).located is not None
+
+
 @per_model
 def _unread(_: Model) -> list[str]:
     """The shortest call that the derived parser missed with no fault shown in the template, once there is one."""
     return []
 
 
+def _note_unread(trip: "_Trip") -> None:
+    unread = _unread(trip.model)
+    unread[:] = [min([*unread, str(Reading(trip.sent))[:_LONGEST_EXAMPLE]], key=len)]
+
+
 def _which_parser(model: Model) -> str | None:
-    if parser := _under_test(model):
-        return f"read by {parser.subject.name}" if model.spec.parser else None
-    unread = derive(model).limits or _unread(model)
-    return f"the derived parser does not read back {'; '.join(unread)}" if unread else None
+    try:
+        parser = parser_of(model)
+    except TitofuzzError:  # The cell has this as its reason already.
+        return None
+    unread = _unread(model)
+    if unread or not parser:
+        unread = [*derive(model).limits] or unread
+    name = parser.subject.name if parser else "the derived parser"
+    if unread:
+        return f"{name} does not read back {'; '.join(unread)}"
+    return f"read by {name}" if parser and (model.spec.parser or not parser.is_response_template) else None
 
 
 @register_property(
@@ -115,7 +130,7 @@ def call_roundtrip(trial: Trial) -> Outcomes:
     It is the one named by `--parser`, or else the tokenizer's own `response_template`, or else one derived from the
     chat template. It is given tools that declare the type of each argument.
     """
-    parser = _under_test(trial.model)
+    parser = parser_of(trial.model)
     for trip in map(_Trip, trial.some([turn for turn in trial.turns if turn.shape == "call"])):
         if not trip.is_fair:
             continue
@@ -126,8 +141,7 @@ def call_roundtrip(trial: Trial) -> Outcomes:
         elif trip.is_right(trip.derived):
             yield HELD
         elif trip.is_ordinary and not trip.is_lost_before(trip.derived):
-            unread = _unread(trial.model)
-            unread[:] = [min([*unread, str(Reading(trip.sent))[:_LONGEST_EXAMPLE]], key=len)]
+            _note_unread(trip)
 
 
 class _Trip:
@@ -155,8 +169,11 @@ class _Trip:
         turn, ids = self.turn, self.turn.closed.ids
         if not turn.closed.ok or turn.located is None:
             return None
-        start, end = turn.located[0], None if turn.stop is None else turn.stop + 1
-        return Reply(ids[start:end], ids[:start], declare(turn.message))
+        start, end = turn.located[0], len(ids) if turn.stop is None else turn.stop + 1
+        # A stop token before the calls is `stop-token`'s to report.
+        rest = "" if all(map(self.model.is_filler, ids[end:])) else self.model.decode(ids[end:])
+        is_early = bool(rest) and any(call.name in rest for call in self.sent)
+        return Reply(ids[start : None if is_early else end], ids[:start], declare(turn.message))
 
     @cached_property
     def derived(self) -> Reading | None:
@@ -183,12 +200,12 @@ class _Trip:
         return _MARKUP in text_traits(text, self.model)
 
     def is_lost_before(self, reading: Reading | None) -> bool:
-        """The tokenizer alters a string, or what came back renders the same. Other properties report those."""
+        """The tokenizer alters a string, or the template writes other calls the same. Other properties report those."""
         texts = (f"x{slot.value}x" for slot in self.strings)
         if any(self.model.decode(self.model.encode(text)) != text for text in texts):
             return True
-        calls = reading.calls if reading else []
-        return bool(calls) and self.with_calls(calls).turn.closed.text == self.turn.closed.text
+        others = (reading and reading.calls) or [Call(f"{name}x", arguments) for name, arguments in self.sent]
+        return self.with_calls(others).turn.closed.text == self.turn.closed.text
 
     def with_case(self, case: Case) -> "_Trip":
         return _Trip(Turn(Trial(self.model, case), self.turn.index, self.turn.index + 1))
@@ -269,9 +286,13 @@ def _judge(trip: _Trip, parser: Parser) -> Outcomes:
     elif trip.is_right(trip.derived) and not _has_mixed_types(trip.sent):
         yield _misread(trip, parser, reading, *_diagnosis(trip, parser, reading))
     elif trip.is_ordinary and not trip.is_lost_before(reading):
-        is_unreadable = trip.derived is not None and not trip.is_right(trip.derived)
-        diagnosis = (UNREADABLE, "call") if is_unreadable else _diagnosis(trip, parser, reading)
-        yield _misread(trip, parser, reading, *diagnosis)
+        if trip.derived is None or trip.is_right(trip.derived):
+            yield _misread(trip, parser, reading, *_diagnosis(trip, parser, reading))
+        elif parser.is_response_template and same(reading.calls, trip.derived.calls):
+            # As with the one that `fix` saves: a limit of the derived parser stays one.
+            _note_unread(trip)
+        else:
+            yield _misread(trip, parser, reading, UNREADABLE, "call")
 
 
 def _has_mixed_types(calls: list[Call]) -> bool:

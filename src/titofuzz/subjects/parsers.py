@@ -19,6 +19,7 @@ from titofuzz.format.response_template import NoParser, derive
 from titofuzz.format.response_template.typed_calls import Call
 from titofuzz.models.model import Model
 from titofuzz.subjects.adapters import import_library, renderers_for
+from titofuzz.subjects.engines import EngineError, served_parser
 from titofuzz.subjects.guard import time_limit
 from titofuzz.subjects.subjects import IMPORT_SECONDS, Subject, own_function
 
@@ -45,12 +46,13 @@ class Reading(NamedTuple):
 @dataclass
 class Parser:
     subject: Subject
-    template: dict[str, Any] | None = None
-    """The `response_template` that it runs, if it is one."""
+    is_response_template: bool = False
 
     def read(self, reply: Reply, kwargs: dict[str, Any]) -> Reading | None:
         """None if it declines. A parser that cannot be told the switches has the prompt to go by."""
         called = self.subject.call(reply._asdict(), self.subject.keywords(kwargs) or {})
+        if isinstance(called.value, EngineError):  # A server that is down is not a parser that failed.
+            raise called.value
         if called.error:
             is_users = self.subject.layer == "your-code"
             return Reading([], called.error if is_users else first_line(called.value))
@@ -96,12 +98,14 @@ def derived_parser_of(model: Model) -> DerivedParser | None:
 
 @per_model
 def parser_of(model: Model) -> Parser | None:
-    """The parser under test: the one that was chosen, or else the tokenizer's own. None leaves it to the derived one.
+    """The parser under test: the chosen one, the engine's, or the tokenizer's own. None leaves it to the derived one.
 
     It renders nothing, since importing a library may take far longer than a template is given.
     """
     given = model.spec.parser
     if given is None:
+        if served := served_parser(model):
+            return Parser(served)
         own = getattr(model.tokenizer, "response_template", None)
         return _from_template(model, "the tokenizer's response_template", own, "") if own else None
     if callable(given):
@@ -132,7 +136,7 @@ def _from_template(model: Model, name: str, template: Any, literal: str) -> Pars
 def parser(tokenizer, ids, prefix, tools):
     return tokenizer.parse_response(ids, response_template, prefix=prefix, tools=tools)
 """
-    return Parser(Subject(name, parser, model, source, "config"), template)
+    return Parser(Subject(name, parser, model, source, "config"), is_response_template=True)
 
 
 class LibraryParser(NamedTuple):
