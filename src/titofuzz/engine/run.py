@@ -63,6 +63,13 @@ class _Draw:
         return pickle.dumps(draw_sketches(self.settings.seed, self.settings.examples))
 
 
+def drawn_afresh(settings: Settings) -> bytes:
+    """The pickled sketches for these settings, from a process that has imported nothing of the user's."""
+    with Pool(1, preload=DRAWING) as pool:
+        sketches: bytes = pool.call(_Draw(settings))
+        return sketches
+
+
 class Run:
     """Iterate over `events()`, then take `report()`. Taken early, the report is marked as partial."""
 
@@ -153,9 +160,7 @@ class Run:
 
     @cached_property
     def _sketches(self) -> bytes:
-        with Pool(1, preload=DRAWING) as pool:
-            sketches: bytes = pool.call(_Draw(self.settings))
-            return sketches
+        return drawn_afresh(self.settings)
 
     def _properties_of(self, spec: ModelSpec) -> list[Property]:
         chosen = properties_for(spec, self.properties)
