@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from titofuzz.data.baseline import FORMAT, Baseline
+from titofuzz.data.baseline import FORMAT, Baseline, Pin
 from titofuzz.data.spec import Settings
 from titofuzz.engine.run import Run
 from titofuzz.models.sources import BUILTIN
@@ -31,8 +31,13 @@ def main() -> None:
     for record in report.models:
         if record.error:
             sys.exit(f"{record.spec.name}: {record.error}")
-        reason = "kept as a demonstration" if record.spec.source.startswith(BUILTIN) else "in the published model"
+        is_ours = record.spec.source.startswith(BUILTIN)
+        reason = "kept as a demonstration" if is_ours else "in the published model"
         baseline = accept(baseline, replace(report, models=[record]), reason)
+        # Checksums vary with the user's libraries, and others' templates do not belong in this repository.
+        known = baseline.models[record.spec.name]
+        pin = replace(known.pin, fingerprints={}) if known.pin and is_ours else Pin()
+        baseline.models[record.spec.name] = replace(known, pin=pin, stop_tokens=known.stop_tokens if is_ours else None)
     # Users install other library versions than these, and that is no news to them.
     write_baseline(replace(baseline, versions={}), zoo.baseline)
 
