@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from titofuzz.runtime.encoding import encode
     from titofuzz.runtime.errors import RemedyError, RewriteError
     from titofuzz.runtime.masking import assistant_mask, turn_samples
+    from titofuzz.runtime.parsing import response_template
     from titofuzz.subjects.fork import Fork
 
 # Imported on first use: pytest loads this package in every project where it is installed.
@@ -42,6 +43,7 @@ _HOMES = {
     "runtime.encoding": ["encode"],
     "runtime.errors": ["RemedyError", "RewriteError"],
     "runtime.masking": ["assistant_mask", "turn_samples"],
+    "runtime.parsing": ["response_template"],
 }
 
 __all__ = [
@@ -66,6 +68,7 @@ __all__ = [
     "encode",
     "load_model",
     "register_property",
+    "response_template",
     "rollout_machine",
     "show",
     "training_template",
