@@ -156,7 +156,7 @@ def test_a_model_on_which_nothing_was_asserted_is_unchecked(template_file, cli, 
 
 
 def test_a_model_to_which_no_property_applies_is_unchecked():
-    report = titofuzz.check("builtin:plain-marks", "builtin:reference", properties=["tool-prefix"], examples=1)
+    report = titofuzz.check("builtin:plain-marks", "builtin:chatml", properties=["tool-prefix"], examples=1)
     assert ([it.status for it in report.results], report.exit_status()) == (["unchecked", "holds"], 3)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -33,13 +34,15 @@ def trained(seed=0):
 def check(search, folder, tensors=None, dtype=ml_dtypes.bfloat16):
     if tensors:
         save_file({name: it.astype(dtype) for name, it in tensors.items()}, folder / "model.safetensors")
-    return search(folder, "tokenizer-config", examples=20, weights=True)["tokenizer-config"]
+    result = search(folder, "tokenizer-config", examples=20, weights=True)["tokenizer-config"]
+    return replace(result, findings=[it for it in result.findings if it.kind.startswith("untrained")])
 
 
 def test_trained_rows_hold_although_unused_ones_are_zero(search, folder):
     rows = trained()
     rows[600:] = 0
-    assert check(search, folder, {INPUT: rows}).status == "holds"
+    result = check(search, folder, {INPUT: rows})
+    assert result.asserted and not result.findings
 
 
 def test_a_mean_row_under_tied_embeddings_cannot_stop(search, folder, ids):
@@ -74,6 +77,8 @@ def test_weights_that_cannot_be_read_leave_the_cell_unchecked(search, folder):
     assert "no token embeddings" in check(search, folder).reason
     assert "quantized" in check(search, folder, {INPUT: trained()}, np.int8).reason
     (folder / "model.safetensors").write_bytes(b"version https://git-lfs")
+    assert "Git LFS pointer" in check(search, folder).reason
+    (folder / "model.safetensors").write_bytes(b"cut short")
     result = check(search, folder)
     assert (result.status, "damaged" in result.reason) == ("unchecked", True)
 

@@ -197,7 +197,8 @@ def serve(descriptor: int, preload: str) -> NoReturn:
 
     # Apple's system libraries do not survive a fork, and an import may load them.
     preloads_first = sys.platform != "darwin"
-    _preload(preload if preloads_first else "")
+    if preloads_first:
+        _preload(preload)
     orders, selector = socket.socket(fileno=descriptor), selectors.PollSelector()
     orders.setblocking(True)
     selector.register(orders, selectors.EVENT_READ)
@@ -233,7 +234,8 @@ def serve(descriptor: int, preload: str) -> NoReturn:
                 *(it.fd for it in selector.get_map().values() if it.data),
             ):
                 os.close(inherited)
-            _preload("" if preloads_first else preload)
+            if not preloads_first:
+                _preload(preload)
             work(requests, answers)
         with suppress(OSError):  # Both sides do this, since either may run first.
             os.setpgid(pid, pid)

@@ -33,7 +33,7 @@ TOKENIZER_FILE = re.compile(
 )
 _TIMEOUT_SECONDS = 10
 _BUSY = (408, 429, 500, 502, 503, 504)
-_PAUSES = (1, 4)
+_PAUSES = (1, 2, 4, 8, 8)
 """Seconds before a download that broke off is resumed."""
 _NO_CONNECTION = ("ConnectError", "ConnectTimeout", "ProxyError")
 """By name, since the HTTP client, and so the classes of its errors, differ between versions of huggingface_hub."""
