@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from titofuzz.models.model import Model
     from titofuzz.properties import HELD, Fault, Trial, Violation, register_property
     from titofuzz.properties.tito.machine import rollout_machine
-    from titofuzz.repair.run import training_template
     from titofuzz.runtime.bridging import bridge
     from titofuzz.runtime.encoding import encode
     from titofuzz.runtime.errors import RemedyError, RewriteError
@@ -38,7 +37,6 @@ _HOMES = {
     "models.model": ["Model"],
     "properties": ["HELD", "Fault", "Trial", "Violation", "register_property"],
     "properties.tito.machine": ["rollout_machine"],
-    "repair.run": ["training_template"],
     "runtime.bridging": ["bridge"],
     "runtime.encoding": ["encode"],
     "runtime.errors": ["RemedyError", "RewriteError"],
@@ -71,7 +69,6 @@ __all__ = [
     "response_template",
     "rollout_machine",
     "show",
-    "training_template",
     "turn_samples",
     "violations",
 ]
