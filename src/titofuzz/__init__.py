@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     from titofuzz.properties.tito.machine import rollout_machine
     from titofuzz.runtime.bridging import bridge
     from titofuzz.runtime.encoding import encode
-    from titofuzz.runtime.errors import RemedyError, RewriteError
+    from titofuzz.runtime.errors import DeclinedError, RemedyError, RewriteError
     from titofuzz.runtime.masking import assistant_mask, turn_samples
     from titofuzz.runtime.parsing import response_template
+    from titofuzz.runtime.rollout import Rollout, TrainingSample
     from titofuzz.subjects.fork import Fork
 
 # Imported on first use: pytest loads this package in every project where it is installed.
@@ -39,7 +40,8 @@ _HOMES = {
     "properties.tito.machine": ["rollout_machine"],
     "runtime.bridging": ["bridge"],
     "runtime.encoding": ["encode"],
-    "runtime.errors": ["RemedyError", "RewriteError"],
+    "runtime.errors": ["DeclinedError", "RemedyError", "RewriteError"],
+    "runtime.rollout": ["Rollout", "TrainingSample"],
     "runtime.masking": ["assistant_mask", "turn_samples"],
     "runtime.parsing": ["response_template"],
 }
@@ -47,6 +49,7 @@ _HOMES = {
 __all__ = [
     "HELD",
     "Case",
+    "DeclinedError",
     "Fault",
     "Finding",
     "Fork",
@@ -56,7 +59,9 @@ __all__ = [
     "Report",
     "Result",
     "RewriteError",
+    "Rollout",
     "TitofuzzError",
+    "TrainingSample",
     "Trial",
     "Violation",
     "assistant_mask",
