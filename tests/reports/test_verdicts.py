@@ -242,7 +242,8 @@ def test_the_sheet_says_when_reasoning_is_kept(sheet):
 
 
 def test_the_sheet_has_the_values_that_each_switch_honours(sheet):
-    switches = "{{ 'Hard.' if reasoning_effort == 'high' else 'Easy.' }}{{ persona }}{{ '.' if budget is defined and budget > 9 }}{% if idle %}{% endif %}"
+    switches = "{{ 'Hard.' if reasoning_effort == 'high' else 'Easy.' }}{{ persona }}"
+    switches += "{{ '.' if budget is defined and budget > 9 }}{% if idle %}{% endif %}"
     learned = sheet("builtin:chatml", (LOOP, switches + LOOP))
     assert learned.switches == {
         "reasoning_effort": Switch(['"high"', '"low"'], '"low"', {'"medium"': '"low"'}),
