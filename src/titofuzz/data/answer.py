@@ -20,7 +20,7 @@ EVIDENCE: dict[Purpose, tuple[str, ...]] = {
     "sft": (*_COMMON, *_SFT),
     "rl": (*_COMMON, *_RL),
     "tools": tuple(dict.fromkeys((*_COMMON, *_SFT, *_RL, "tool-prefix", "tool-delta"))),
-    "serving": _COMMON,
+    "serving": (*_COMMON, "requests"),
 }
 """The properties that must have run before a model is called usable."""
 _ESSENTIAL = frozenset({"lossless", "renders", "stop-token", "prompt-prefix", "mask", "rollout", "tool-prefix"})
