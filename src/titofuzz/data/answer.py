@@ -15,12 +15,13 @@ _COMMON = (
     *("unforgeable", "lossless", "text-roundtrip", "message-roundtrip", "prompt-prefix", "stop-token"),
     *("renders", "well-formed", "deterministic", "tokenizer-config"),
 )
+_CALLS = "call-roundtrip"
 _SFT, _RL = ("turn-prefix", "mask"), ("turn-prefix", "sample-roundtrip", "rollout")
 EVIDENCE: dict[Purpose, tuple[str, ...]] = {
     "sft": (*_COMMON, *_SFT),
     "rl": (*_COMMON, *_RL),
-    "tools": tuple(dict.fromkeys((*_COMMON, *_SFT, *_RL, "tool-prefix", "tool-delta"))),
-    "serving": (*_COMMON, "requests"),
+    "tools": tuple(dict.fromkeys((*_COMMON, *_SFT, *_RL, "tool-prefix", "tool-delta", _CALLS))),
+    "serving": (*_COMMON, "requests", _CALLS),
 }
 """The properties that must have run before a model is called usable."""
 _ESSENTIAL = frozenset({"lossless", "renders", "stop-token", "prompt-prefix", "mask", "rollout", "tool-prefix"})
@@ -159,6 +160,10 @@ def _out_of_sight(purpose: Purpose, record: ModelRecord, results: Sequence[Resul
             yield f"what {finding.id} does, since the zoo entry makes it a {finding.severity}"
     if record.stand_in:
         yield "the real tokenizer, since a bare template gets a stand-in vocabulary"
+    writes_calls = record.sheet and record.sheet.handling("tool calls") not in ("ignored", "refused")
+    lacks_parser = any(it.property == _CALLS and it.status == "not-applicable" for it in results)
+    if writes_calls and lacks_parser and _CALLS in EVIDENCE[purpose]:
+        yield "whether calls can be read back, since no parser could be derived (--parser)"
     if purpose == "serving":
         engine = next((it for it in results if it.property == _PARITY and it.status != "not-applicable"), None)
         if engine is None:
