@@ -14,6 +14,7 @@ from titofuzz.data.messages import as_parts, say
 from titofuzz.models.processor import processor_of
 from titofuzz.models.sources import local_path
 from titofuzz.runtime.processors import with_image_ids
+from titofuzz.runtime.rollout import Rollout
 
 Image = pytest.importorskip("PIL.Image")
 
@@ -104,6 +105,22 @@ def test_a_helpers_ids_get_their_images_and_no_image_is_trained(model_of, folder
     assert mask == [int(id != model.control_ids["<|image_pad|>"]) for id in ids]
     with pytest.raises(titofuzz.RemedyError, match="3 image placeholders, and the messages hold 2"):
         with_image_ids(processor_of(model), messages[:1], plain)
+
+
+def test_the_helpers_take_a_processor(model_of, folder):
+    processor, ask = (
+        processor_of(model_of(folder)),
+        say("user", [PLACEHOLDER | {"image": picture()}, *as_parts("What?")]),
+    )
+    messages = [ask, say("assistant", "A cat."), ask, say("assistant", "A dog.")]
+    ids = real_ids(model_of(folder), messages, [picture()] * 2)
+    (first, _), (second, mask) = titofuzz.turn_samples(processor, messages)
+    assert titofuzz.encode(processor, messages) == titofuzz.assistant_mask(processor, messages)[0] == second == ids
+    assert titofuzz.bridge(processor, messages[:2], first, [ask]) == ids[: mask.index(1)]
+    with pytest.raises(titofuzz.RemedyError, match="part of an image"):
+        titofuzz.assistant_mask(processor, messages, max_length=len(first) + 9)
+    with pytest.raises(titofuzz.RemedyError, match="takes no processor"):
+        Rollout(processor, [ask])
 
 
 def test_an_image_in_a_logged_loss(hits, model_of, folder):

@@ -1,15 +1,17 @@
 """From the objects that a training script holds to a model and plain data."""
 
 import copy
+import os
 from pathlib import Path
 from typing import Any
 
 from titofuzz.data.spec import ModelSpec
 from titofuzz.errors import UsageError
 from titofuzz.format.images import is_processor
-from titofuzz.models.loading import declared_stops_in, load_model
+from titofuzz.models.loading import load_model
 from titofuzz.models.model import Model, Origin
 from titofuzz.models.processor import attach_processor
+from titofuzz.runtime.formats import stops_beside
 
 _NOT_TOKENS = ("pixel_values", "input_features")
 """The starts of the names of a batch's large tensors, which say nothing about its ids."""
@@ -26,24 +28,11 @@ def model_of(given: Any) -> Model:
     if given.chat_template != tokenizer.chat_template and given.chat_template:
         tokenizer = copy.copy(tokenizer)
         tokenizer.chat_template = given.chat_template
-    folder = _folder_of(tokenizer.name_or_path)
-    model = Model(tokenizer, None, Origin(folder, declared_stops=declared_stops_in(folder) if folder else ()))
+    folder = Path(tokenizer.name_or_path) if os.path.isdir(tokenizer.name_or_path) else None
+    model = Model(tokenizer, None, Origin(folder, declared_stops=stops_beside(tokenizer)))
     if is_processor(given):
         attach_processor(model, given)
     return model
-
-
-def _folder_of(name: str) -> Path | None:
-    """A tokenizer does not carry its model's stop ids, but they may lie beside it. Nothing is downloaded."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if name and Path(name).is_dir():
-        return Path(name)
-    try:
-        cached = try_to_load_from_cache(name, "tokenizer_config.json")
-    except ValueError:  # The name is no hub id.
-        return None
-    return Path(cached).parent if isinstance(cached, str) else None
 
 
 def as_lists(value: Any) -> Any:

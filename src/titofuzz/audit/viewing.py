@@ -15,8 +15,7 @@ from titofuzz.audit.dataset.shapes import Chat, Text, layout_of
 from titofuzz.audit.logs.examiner import edges_of
 from titofuzz.audit.logs.formats import Sample, episodes_in
 from titofuzz.audit.objects import as_lists, model_of
-from titofuzz.data.case import Case
-from titofuzz.data.sequences import shared_length
+from titofuzz.data.sequences import shared_length, starts_with
 from titofuzz.errors import UsageError
 from titofuzz.format.images import Expansion, ImageError, ProcessorError, images_of
 from titofuzz.format.marks import MARK
@@ -148,18 +147,19 @@ def _completion_mask(trial: Trial, prompt_length: int) -> Mask:
 
 
 def _reply_mask(trial: Trial, remarks: list[str]) -> tuple[list[int], Mask]:
-    ids, mask = trial.whole.ids, list[int | None]()
+    """The ids are the template's, and then the stop token of a model that stops on the next message's header."""
+    ids, case = trial.whole.ids, trial.case
+    if not sense.trained_replies(case, None):
+        return ids, [0] * len(ids)
     try:
-        answered = _without_prompt(trial)
-        given = assistant_mask(trial.model, answered.messages, answered.tools, **answered.kwargs)
-        if trial.awaits_reply and ids[: len(given[0])] != given[0] and any(given[1]):
-            raise RemedyError("the template rewrites earlier turns once they are answered")
-        ids, mask = ids if trial.awaits_reply else given[0], [*given[1]] if any(given[1]) else []
-        mask += [0] * (len(ids) - len(mask))
+        own, bits = assistant_mask(trial.model, case.messages, case.tools, allow_control_tokens=True, **case.kwargs)
+        if not (starts_with(own, ids) or starts_with(ids, own)):
+            raise RemedyError("the template changes a reply's prompt, which titofuzz.assistant_mask keeps")
     except RemedyError as error:
         remarks.append(f"? marks tokens with no verdict: {error}")
         mask = _partial_mask(trial)
-    return ids, mask + [None] * (len(ids) - len(mask))
+        return ids, mask + [None] * (len(ids) - len(mask))
+    return max(ids, own, key=len), [*bits, *[0] * (len(ids) - len(bits))]
 
 
 def _partial_mask(trial: Trial) -> Mask:
@@ -173,12 +173,6 @@ def _partial_mask(trial: Trial) -> Mask:
     for turn in (it for it in turns if it.message.get("weight") == 0 and it.start is not None):
         mask[turn.start : len(turn.closed.ids)] = [it and 0 for it in mask[turn.start : len(turn.closed.ids)]]
     return mask
-
-
-def _without_prompt(trial: Trial) -> Case:
-    """Up to the last reply, if there is one."""
-    replies = [at for at, message in enumerate(trial.case.messages) if message["role"] == "assistant"]
-    return trial.case.upto(replies[-1] + 1) if replies else trial.case
 
 
 def _messages(trial: Trial, ids: list[int], mask: list[int | None]) -> Iterator[tuple[str, int, int]]:

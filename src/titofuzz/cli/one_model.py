@@ -16,6 +16,7 @@ from titofuzz.data.spec import Settings
 from titofuzz.engine.pool import Pool
 from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
+from titofuzz.plugins import make_importable
 from titofuzz.reports.files import check_writable
 
 
@@ -23,6 +24,8 @@ def brief_of(arguments: Namespace, data: Source, outputs: list[Path | None]) -> 
     spec, options = one_model(arguments.model, arguments.template), vars(arguments)
     check_writable(outputs, [*data.paths, *files_of(spec)])
     spec = replace(spec, mask=options.get("mask") or spec.mask)
+    if isinstance(spec.mask, str) and ":" in spec.mask:
+        make_importable(Path.cwd())
     uses = tuple(spec.uses or options.get("uses", Settings.uses))
     brief = Brief(spec, options.get("property", ()), uses, options.get("max_length"), data.paths[0].parent)
     brief.cells()  # A wrong name is refused before the model loads.

@@ -29,6 +29,12 @@ def is_processor(candidate: Any) -> bool:
     return hasattr(candidate, "image_processor") and hasattr(candidate, "tokenizer")
 
 
+def image_token_ids(processor: Any) -> list[int]:
+    """The tokens whose places the model fills with pixels."""
+    ids = getattr(processor, "image_token_ids", None) or [getattr(processor, "image_token_id", None)]
+    return [id for id in ids if id is not None]
+
+
 def image_parts(case: Case) -> Iterator[tuple[Path, Any]]:
     """The place of each image part, with the image that it holds. None for a placeholder."""
     for at, message in enumerate(case.messages):

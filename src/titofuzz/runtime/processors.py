@@ -4,20 +4,31 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from titofuzz.data.case import Case
-from titofuzz.format.images import ImageError, ProcessorError, expand, images_of, is_processor, open_image
+from titofuzz.format.images import (
+    ImageError,
+    ProcessorError,
+    expand,
+    image_token_ids,
+    images_of,
+    is_processor,
+    open_image,
+)
 from titofuzz.runtime.errors import RemedyError
 
 
 def with_image_ids(
-    processor: Any, messages: Sequence[Any], ids: list[int], mask: list[int] | None = None
+    processor: Any, messages: Sequence[Any], ids: list[int], mask: list[int] | None = None, kept: int | None = None
 ) -> tuple[list[int], list[int]]:
-    """The images are those that the parts of `messages` hold. No image is trained. A tokenizer changes nothing."""
+    """The images are those that the parts of `messages` hold. No image is trained. A tokenizer changes nothing.
+
+    The ids may end after the first `kept` messages.
+    """
     mask = [0] * len(ids) if mask is None else mask
     if not is_processor(processor):
         return ids, mask
-    tokenizer, images = processor.tokenizer, images_of(Case(list(messages)), ())
+    tokenizer, images = processor.tokenizer, _images_in(messages)
     placeholder = tokenizer.convert_tokens_to_ids(str(processor.image_token))
-    if ids.count(placeholder) != len(images):
+    if ids.count(placeholder) not in (len(images), len(_images_in(messages[:kept]))):
         raise RemedyError(
             f"the template writes {ids.count(placeholder)} image placeholders, and the messages hold {len(images)} "
             'images; give each as {"type": "image", "image": ...}'
@@ -33,6 +44,16 @@ def with_image_ids(
         spread += mask[done:start] + expansion.without_image_loss(mask[start:end])
         done = end
     return expanded + ids[done:], spread + mask[done:]
+
+
+def refuse_cut_image(processor: Any, cut_off: list[int]) -> None:
+    """The model would get more pixels than it has tokens for."""
+    if is_processor(processor) and not set(image_token_ids(processor)).isdisjoint(cut_off):
+        raise RemedyError("max_length cuts off all or part of an image")
+
+
+def _images_in(messages: Sequence[Any]) -> list[Any]:
+    return images_of(Case([it for it in messages if isinstance(it, dict)]), ())
 
 
 def _text_of(tokenizer: Any, ids: list[int]) -> str:

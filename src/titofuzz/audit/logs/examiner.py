@@ -13,7 +13,7 @@ from titofuzz.audit.symptoms import DataFault, Sighting
 from titofuzz.data.sequences import first_of, shared_length, squeeze
 from titofuzz.format import specimens
 from titofuzz.format.chat_format import per_model
-from titofuzz.format.images import ImageError
+from titofuzz.format.images import ImageError, image_token_ids
 from titofuzz.format.markers import any_of
 from titofuzz.format.marks import between
 from titofuzz.models.model import Model
@@ -75,9 +75,7 @@ def _last_id(model: Model) -> int:
 @per_model
 def _image_ids(model: Model) -> list[int]:
     with suppress(ImageError):
-        processor = processor_of(model)
-        ids = getattr(processor, "image_token_ids", None) or [getattr(processor, "image_token_id", None)]
-        return [id for id in ids if id is not None]
+        return image_token_ids(processor_of(model))
     return []
 
 
