@@ -154,11 +154,11 @@ def test_another_projects_zoo_is_left_alone(pytester, foreign):
 
 
 def test_a_damaged_zoo_fails_but_lets_other_tests_run(pytester):
-    pytester.makefile(".toml", zoo=f"basline = 'known.json'\n{ZOO}")
+    pytester.makefile(".toml", zoo="[modles.tuned]\nsorce = 'owner/name'")
     pytester.makepyfile("def test_theirs(): pass")
     result = pytester.runpytest_subprocess("-p", "titofuzz")
     result.assert_outcomes(passed=1, failed=1)
-    result.stdout.fnmatch_lines(["titofuzz: zoo.toml: unknown key 'basline'*"])
+    result.stdout.fnmatch_lines(["titofuzz: zoo.toml: unknown key 'modles'*"])
 
 
 @pytest.fixture

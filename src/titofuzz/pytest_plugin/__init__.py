@@ -61,16 +61,24 @@ def _is_ours(path: Path) -> bool:
     except OSError:
         return True
     try:
-        models = {key.lower(): value for key, value in tomllib.loads(text).items()}.get("models")
+        models = _under(tomllib.loads(text), "models")
     except tomllib.TOMLDecodeError:
         return bool(re.search(r"(?m)^[ \t\[]*models\b", text))
     entries = models.values() if isinstance(models, dict) else ()
-    sources = [entry.get("source") if isinstance(entry, dict) else entry for entry in entries]
+    sources = [_under(entry, "source") if isinstance(entry, dict) else entry for entry in entries]
     return bool(re.search(r"builtin:|\.jinja", text)) or any(
         re.fullmatch(r"[^:\s]*/[^:]*|[A-Z]:\\.*", source) or os.path.exists(path.parent / source)
         for source in sources
         if source and isinstance(source, str)
     )
+
+
+def _under(table: dict[str, Any], key: str) -> Any:
+    """A misspelt key counts, so that a slip in a zoo is an error and not a green run."""
+    from difflib import get_close_matches
+
+    values = {name.lower(): value for name, value in table.items()}
+    return next((values[name] for name in get_close_matches(key, values, cutoff=0.8)), None)
 
 
 def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
