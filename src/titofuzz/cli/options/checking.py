@@ -48,7 +48,7 @@ def check_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="keep cases that reach new branches here (default with --time: .titofuzz/corpus)",
     )
-    parser.add_argument("--shard", type=_shard, metavar="I/N", help="check only part I of N; `merge` joins the reports")
+    shard_option(parser)
     known = parser.add_mutually_exclusive_group()
     known.add_argument(
         "--baseline", type=file_path, metavar="FILE", help="known findings (default: the zoo's baseline)"
@@ -66,12 +66,16 @@ def check_options(parser: argparse.ArgumentParser) -> None:
         "renderers or miles",
     )
     parser.add_argument(
-        "--mask", type=named, metavar="MODULE:FUNCTION", help="test this mask function, not the generation tags"
+        "--mask", type=named, metavar="MASK", help="test this mask, not the generation tags: trl, or MODULE:FUNCTION"
     )
     parser.add_argument("--parser", type=named, help=f"the parser of tool calls to test: {parser_choice.FORMS}")
     parser.add_argument("--engine", type=named, help=f"compare a serving engine with transformers: {FORMS}")
     parser.add_argument("--weights", action="store_true", help="also look for control tokens that were never trained")
     output_options(parser)
+
+
+def shard_option(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--shard", type=_shard, metavar="I/N", help="check only part I of N; `merge` joins the reports")
 
 
 def _shard(text: str) -> tuple[int, int]:
