@@ -1,6 +1,6 @@
 """The next prompt of a rollout, without encoding again what was sampled."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice, takewhile
@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case, Message
 from titofuzz.data.messages import REASONING_FIELDS, calls_of, text_of
-from titofuzz.format.chat_format import ChatFormat, per_model
+from titofuzz.format.chat_format import ChatFormat
 from titofuzz.format.marks import with_end_marked
 from titofuzz.format.seams import Seam
 from titofuzz.runtime.controls import Writer, safe_writer, writer_for
 from titofuzz.runtime.errors import DeclinedError, RemedyError
 from titofuzz.runtime.formats import format_for, render
 from titofuzz.runtime.inputs import case_for, history_in, plain, plain_messages
-from titofuzz.runtime.outline import Outline
+from titofuzz.runtime.outline import Outline, proven_for, setting_of
 from titofuzz.runtime.replies import function_of, secret_mark, with_function, with_marked_arguments
 
 _END, _NAME, _UNKNOWN = (secret_mark(0, part) for part in range(3))
-_MAX_SITUATIONS = 20_000
 
 
 def bridge(
@@ -84,12 +83,6 @@ class _Suffix(NamedTuple):
     seam: Seam
 
 
-@per_model
-def _proven(chat: ChatFormat) -> dict[Hashable, list[str]]:
-    """The situations in which an excerpt gave what the whole conversation gives, with the template's tokens there."""
-    return {}
-
-
 def appended(writer: Writer, outline: Outline, options: Case, count: int, last_id: int) -> list[int]:
     """The ids that follow a sampled turn. The outline ends with that turn and its `count` answers.
 
@@ -119,16 +112,8 @@ def _suffix_of(writer: Writer, outline: Outline, options: Case, count: int, last
 
     A forged control token makes the excerpt's tokens differ from the proven ones, so the quick way lets none through.
     """
-    chat, proven, excerpt = writer.chat, _proven(writer.chat), outline.excerpt()
-    tools = None if options.tools is None else len(options.tools)
-    situation = (
-        outline.situation(),
-        count,
-        len(calls_of(excerpt[-count - 1])),
-        tools,
-        repr(options.kwargs),
-        type(writer),
-    )
+    chat, proven, excerpt = writer.chat, proven_for(writer.chat), outline.excerpt()
+    situation = outline.situation(), setting_of(options), count, len(calls_of(excerpt[-count - 1])), type(writer)
     tokens_in, quick = safe_writer(chat).tokens.findall, None
     if situation in proven or len(excerpt) < len(outline.messages):
         with suppress(RemedyError):
@@ -137,8 +122,6 @@ def _suffix_of(writer: Writer, outline: Outline, options: Case, count: int, last
             return quick
     suffix = _suffix(writer, writer.write, options.with_messages(plain(outline.messages)), count, last)
     if quick == suffix or len(excerpt) == len(outline.messages):
-        if len(proven) > _MAX_SITUATIONS:
-            proven.clear()
         proven[situation] = tokens_in(suffix.text)
     return suffix
 

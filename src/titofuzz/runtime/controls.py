@@ -19,7 +19,7 @@ from titofuzz.format.chat_format import ChatFormat, per_model
 from titofuzz.format.vocabulary import Encoder
 from titofuzz.runtime.errors import RemedyError
 from titofuzz.runtime.formats import PrivateEncoder, render
-from titofuzz.runtime.words import Pipeline
+from titofuzz.runtime.tokenizing import Pipeline
 
 _SECRET = f"7{secrets.randbelow(10**15):015d}9"
 """Digits pass unchanged through every escape and change of case, and no input can know these."""
@@ -189,14 +189,20 @@ class SafeWriter(Writer):
         if _SECRET not in text:
             ids = super()._encode(text)
             # A normalizer can fold a look-alike, such as one with full-width brackets, into the real thing.
-            if self._backend.normalizer is None or self._spells(text, ids):
+            if (text.isascii() and self._keeps_ascii) or self._backend.normalizer is None or self._spells(text, ids):
                 return ids
         aliased = revealed(self.tokens.sub(lambda match: _alias(self._ids[match[0]]), text))
         real_ids, ids = self._aliased.real_ids, []
-        for id in self._aliased.encode_raw([aliased])[0]:
+        for id in self._aliased.encode_raw(aliased):
             is_forged = id in self._known_ids and id not in real_ids
             ids += self._by_characters(id) if is_forged else [real_ids.get(id, id)]
         return ids
+
+    @cached_property
+    def _keeps_ascii(self) -> bool:
+        """Whether the normalizer leaves ASCII as it is, so that it cannot make a token of it."""
+        text = "".join(map(chr, range(128)))
+        return self._backend.normalizer is not None and self._backend.normalizer.normalize_str(text) == text
 
     def _spells(self, text: str, ids: list[int]) -> bool:
         spelled = map(self._ids.__getitem__, self.tokens.findall(text))

@@ -17,7 +17,7 @@ from titofuzz.format.clues import clues_in, merge
 from titofuzz.format.vocabulary import Encoder
 from titofuzz.runtime.errors import RemedyError
 from titofuzz.runtime.inputs import token_ids
-from titofuzz.runtime.words import Words
+from titofuzz.runtime.tokenizing import QuickEncoder
 
 
 class PrivateEncoder(Encoder):
@@ -25,10 +25,10 @@ class PrivateEncoder(Encoder):
 
     def __init__(self, backend: Any, frequent_tokens: Iterable[str]) -> None:
         super().__init__(backend, frequent_tokens)
-        self._words = Words(backend)
+        self._quick = QuickEncoder(backend)
 
     def _encode_piece(self, piece: str) -> list[int]:
-        return self._words.encode(piece)
+        return self._quick.encode(piece)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ Each trained run of ids stands after exactly the ids of its own generation promp
 a stop id. Where that cannot be, the helpers raise.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from titofuzz.data.case import Case, Message
@@ -16,7 +17,7 @@ from titofuzz.runtime.controls import Writer, writer_for
 from titofuzz.runtime.errors import RemedyError, RewriteError
 from titofuzz.runtime.formats import format_for
 from titofuzz.runtime.inputs import case_for, flat, plain
-from titofuzz.runtime.outline import Kind, Outline
+from titofuzz.runtime.outline import Outline, proven_for, setting_of
 from titofuzz.runtime.replies import Marks, Written, lost_value, secret_mark, written
 
 type Sample = tuple[list[int], list[int]]
@@ -70,7 +71,7 @@ def turn_samples(
 ) -> list[Sample]:
     """For each trained reply, its generation prompt followed by the reply, with a mask on that reply alone."""
     masker = _masker(tokenizer, messages, tools, stop_ids, chat_template, allow_control_tokens, kwargs)
-    replies = (masker.reply(at)[0] for at in _chosen(masker.case, train))
+    replies = (masker.reply(at) for at in _chosen(masker.case, train))
     return [(it.context + it.ids, [0] * len(it.context) + [1] * len(it.ids)) for it in replies]
 
 
@@ -120,6 +121,8 @@ def _masker(
 class _Masker:
     def __init__(self, writer: Writer, case: Case, stops: set[int]) -> None:
         self.writer, self.chat, self.case, self.stops = writer, writer.chat, case, stops
+        self._kinds, self._proven = Outline(self.chat).kinds_of(case.messages), proven_for(self.chat)
+        self._setting = "mask", setting_of(case)
 
     def joined(self, chosen: list[int]) -> Sample:
         """The last reply needs its own prompt, so that prompt is the one sequence in which the others can stand."""
@@ -127,30 +130,32 @@ class _Masker:
             ids = self.writer.encode(self.writer.write(self.case))
             return ids, [0] * len(ids)
         *earlier, at = chosen
-        last, marks = self.reply(at, earlier)
+        last = self.reply(at)
         ids = last.context + last.ids + self._rest(last, at)
         mask = [0] * len(ids)
-        if earlier and not last.texts.closed.startswith(last.texts.prompt):
-            marks = Marks(self.chat, self.case.upto(at), set(earlier), prompt=True)
-        for start, end in (*self._runs(earlier, last, marks), (len(last.context), len(last.context) + len(last.ids))):
+        for start, end in (*self._runs(earlier, at, last), (len(last.context), len(last.context) + len(last.ids))):
             mask[start:end] = [1] * (end - start)
         return ids, mask
 
-    def reply(self, at: int, also_marked: Sequence[int] = ()) -> tuple[_Reply, Marks]:
+    def reply(self, at: int) -> _Reply:
         chat, case, message = self.chat, self.case.upto(at + 1), self.case.messages[at]
         self._refuse_spelled_stop(at)
         texts = written(self.writer, case)
-        marks = Marks(chat, case, {*also_marked, at})
-        if flaw := marks.flaw(at, texts.supplies_reasoning):
-            raise RemedyError(f"the template {flaw}")
+        outline = Outline(chat)
+        outline.extend(case.messages, self._kinds[: at + 1])
+        situation = outline.situation(), self._setting, texts.supplies_reasoning
+        if situation not in self._proven:
+            if flaw := Marks(chat, case, {at}).flaw(at, texts.supplies_reasoning):
+                raise RemedyError(f"the template {flaw}")
+            self._proven[situation] = 0
         text = self._through_stop(texts.turn, at)
         if part := lost_value(chat, message, text):
             raise RemedyError(f"the template loses or changes the {part} of messages[{at}]")
         context = self.writer.encode(texts.prompt)
-        ids = self._continued(texts.prompt, context, text)
+        ids = self._continued(texts.prompt, text)
         if not ids or ids[-1] not in self.stops or not set(chat.stop_ids).isdisjoint(ids[:-1]):
             raise RemedyError(f"the template does not end messages[{at}] on one of the stop ids {sorted(self.stops)}")
-        return _Reply(texts, context, text, ids), marks
+        return _Reply(texts, context, text, ids)
 
     def _refuse_spelled_stop(self, at: int) -> None:
         message = self.case.messages[at]
@@ -169,11 +174,13 @@ class _Masker:
             raise RemedyError(f"the template writes no stop token after messages[{at}], so the model would never stop")
         return turn + seam.ending
 
-    def _continued(self, prompt: str, context: list[int], text: str) -> list[int]:
+    def _continued(self, prompt: str, text: str) -> list[int]:
         """The ids of a text that follows a prompt. A model cannot take back a token of its prompt to merge it."""
-        whole = self.writer.encode(prompt + text)
-        if starts_with(whole, context):
-            return whole[len(context) :]
+        last_stop = max((prompt.rfind(self.chat.token_text(id)) for id in self.stops), default=0)
+        ending = prompt[max(0, last_stop) :]
+        before, after = self.writer.encode(ending), self.writer.encode(ending + text)
+        if starts_with(after, before):
+            return after[len(before) :]
         # Encoded alone, the text could gain a prefix space. So it is put after something that it does not merge with.
         for lead in ("\n", "0", "a", "\U0002000b"):
             before, after = self.writer.encode(lead), self.writer.encode(lead + text)
@@ -189,18 +196,32 @@ class _Masker:
         ids = self.writer.encode(self.chat.token_text(last.ids[-1]) + rest)
         return ids[ids.index(last.ids[-1]) + 1 :] if last.ids[-1] in ids else []
 
-    def _runs(self, replies: list[int], last: _Reply, marks: Marks) -> Iterator[tuple[int, int]]:
-        """Where earlier replies stand in the ids of the last one's prompt."""
-        text, ids, chat = last.texts.prompt, last.context, self.chat
-        prompts = _Prompts(self.writer, self.case, text)
+    def _runs(self, replies: list[int], last_at: int, last: _Reply) -> Iterator[tuple[int, int]]:
+        """Where earlier replies stand in the ids of the last one's prompt.
+
+        Rendering the prompt of each would take quadratic time. So that is done for the first reply in each situation,
+        and the prompts of the others are found by how they end.
+        """
+        text, ids, chat, outline = last.texts.prompt, last.context, self.chat, Outline(self.chat)
+        marks = cache(lambda: Marks(chat, self.case.upto(last_at), set(replies), prompt=True))
+        last_of_kind = dict(zip(self._kinds[:last_at], range(last_at), strict=True))
         stop, stop_at = 0, 0  # Where the previous reply's stop token is, in the text and in the ids.
         for at in replies:
             self._refuse_spelled_stop(at)
-            start = prompts.end_of(at, stop)
+            previous = len(outline.messages)
+            outline.extend(self.case.messages[previous:at], self._kinds[previous:at])
+            later = frozenset(kind for kind, place in last_of_kind.items() if place > at)
+            situation = outline.situation(), self._setting, later, *self._kinds[previous : at + 2]
+            ending = self._ending(outline, previous)
+            start = _after_repeats(text, ending, self._proven.get(situation, 0), stop) if ending else None
             if start is None:
-                raise _rewritten(f"rewrites messages[{at}] or what comes before it as the conversation grows")
-            if flaw := marks.flaw(at):
-                raise _rewritten(f"{flaw} in a later prompt")
+                start = self._end_of_prompt(at, text)
+                if start is None or start < stop:
+                    raise _rewritten(f"rewrites messages[{at}] or what comes before it as the conversation grows")
+                if flaw := marks().flaw(at):
+                    raise _rewritten(f"{flaw} in a later prompt")
+                if ending and text.endswith(ending, stop, start):
+                    self._proven[situation] = text.count(ending, stop, start)
             found = chat.stop_text.search(text, start)
             if part := lost_value(chat, self.case.messages[at], text[start : found.end() if found else start]):
                 raise _rewritten(f"loses or changes the {part} of messages[{at}] as the conversation grows")
@@ -212,6 +233,25 @@ class _Masker:
                 raise _rewritten(f"does not end messages[{at}] on a stop id once another message follows it")
             stop, stop_at = found.start(), ids.index(stop_id, start_at)
             yield start_at, stop_at + 1
+
+    def _end_of_prompt(self, at: int, text: str) -> int | None:
+        """None unless the text starts with that reply's generation prompt."""
+        prompt = self.chat.render(self.case.upto(at), True).text
+        if not prompt or not text.startswith(prompt):
+            prompt = self.writer.write(self.case.upto(at), True)
+        return len(prompt) if text.startswith(prompt) else None
+
+    def _ending(self, outline: Outline, previous: int) -> str:
+        """What a prompt has after its last message's text. Empty if the messages since `previous` could spell it."""
+        key = "ending", self._setting, outline.kinds[-1]
+        if key not in self._proven:
+            *before, last = outline.excerpt()
+            marked = self.case.with_messages([*before, with_end_marked(last, secret_mark())])
+            ending = between(self.chat.render(marked, True).text, secret_mark())
+            self._proven[key] = ending, set(MARKER.findall(ending)).difference(self.chat.dialect.think_markup)
+        ending, markers = self._proven.get(key, ("", ()))
+        answers = repr(outline.messages[previous + bool(previous) :])
+        return ending if markers and not any(marker in answers for marker in markers) else ""
 
     def _ids_before(self, text: str, ids: list[int], end: int, known: int, known_at: int) -> int | None:
         """How many ids a prefix of the text has. None if they are not a prefix of `ids`."""
@@ -226,53 +266,9 @@ def _rewritten(what: str) -> RewriteError:
     return RewriteError(f"the template {what}, so no one mask is right; titofuzz.turn_samples gives a sample per turn")
 
 
-class _Prompts:
-    """Finds where each reply's generation prompt ends in a later prompt.
-
-    Rendering them all would take quadratic time. So the first of each situation is rendered, and the others are found
-    by how that one ends.
-    """
-
-    def __init__(self, writer: Writer, case: Case, text: str) -> None:
-        self._writer, self._chat, self._case, self._text = writer, writer.chat, case, text
-        self._outline = Outline(writer.chat)
-        self._kinds = self._outline.kinds_of(case.messages)
-        self._rendered: dict[Hashable, str] = {}
-        """For each situation, what its first prompt has after the previous reply."""
-        self._endings: dict[Kind, str] = {}
-
-    def end_of(self, at: int, after: int) -> int | None:
-        """None if it is not a prefix. Replies come in order, and `after` is where the previous one's stop token is."""
-        text, done = self._text, len(self._outline.messages)
-        self._outline.extend(self._case.messages[done:at], self._kinds[done:at])
-        situation = self._outline.situation(), *self._kinds[done : at + 1]
-        if situation in self._rendered and (end := self._found(self._rendered[situation], done, after)):
-            return end
-        prompt = self._chat.render(self._case.upto(at), True).text
-        if not prompt or not text.startswith(prompt):
-            prompt = self._writer.write(self._case.upto(at), True)
-        if not text.startswith(prompt) or len(prompt) < after:
+def _after_repeats(text: str, ending: str, count: int, start: int) -> int | None:
+    for _ in range(count):
+        if (start := text.find(ending, start)) < 0:
             return None
-        self._rendered[situation] = prompt[after:]
-        return len(prompt)
-
-    def _found(self, example: str, previous: int, after: int) -> int | None:
-        ending, answers = self._ending(), repr(self._outline.messages[previous + 1 :])
-        markers = set(MARKER.findall(ending)).difference(self._chat.dialect.think_markup)
-        if not markers or not example.endswith(ending) or any(marker in answers for marker in markers):
-            return None
-        for _ in range(example.count(ending)):
-            after = self._text.find(ending, after)
-            if after < 0:
-                return None
-            after += len(ending)
-        return after
-
-    def _ending(self) -> str:
-        """What a prompt has after the text of its last message."""
-        kind = self._outline.kinds[-1]
-        if kind not in self._endings:
-            *before, last = self._outline.excerpt()
-            marked = self._case.with_messages([*before, with_end_marked(last, secret_mark())])
-            self._endings[kind] = between(self._chat.render(marked, True).text, secret_mark())
-        return self._endings[kind]
+        start += len(ending)
+    return start if count else None

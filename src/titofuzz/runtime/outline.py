@@ -8,16 +8,19 @@ that they meet a situation, and take a shortcut there only after it gave the sam
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from copy import copy
+from itertools import compress, repeat
+from operator import contains
 from typing import Any
 
-from titofuzz.data.case import Message
-from titofuzz.format.chat_format import ChatFormat
+from titofuzz.data.case import Case, Message
+from titofuzz.format.chat_format import ChatFormat, per_model
 
 type Kind = tuple[Any, ...]
 """A message's role, and then all that a template can tell about it short of its exact text."""
 
 _LONGEST_CYCLE = 16
 _NEAR = 2
+_MAX_SITUATIONS = 20_000
 
 
 class Outline:
@@ -52,16 +55,16 @@ class Outline:
         return longer
 
     def kinds_of(self, messages: Sequence[Message]) -> list[Kind]:
-        texts = _texts_of(messages)
-        joined = "".join(texts)
-        found = [[needle in text for text in texts] if needle in joined else None for needle in self._needles]
-        kinds = [
-            (it.get("role"), _form_of(it.get("content")), len(it.get("tool_calls") or ()) > 1, *filter(it.get, it))
+        kinds: list[Kind] = [
+            (it["role"], _form_of(it.get("content")), len(it.get("tool_calls") or ()) > 1, *filter(it.get, it))
             for it in messages
         ]
-        for needle, places in zip(self._needles, found, strict=True):
-            if places:
-                kinds = [(*kind, (needle,)) if is_in else kind for kind, is_in in zip(kinds, places, strict=True)]
+        texts = _texts_of(messages)
+        # One character is found far faster than a string, and needles mostly start alike.
+        for first in dict.fromkeys(needle[0] for needle in self._needles):
+            needles = [needle for needle in self._needles if needle[0] == first]
+            for at in compress(range(len(texts)), map(contains, texts, repeat(first))):
+                kinds[at] += tuple((needle,) for needle in needles if needle in texts[at])
         return kinds
 
     def situation(self) -> Hashable:
@@ -92,6 +95,24 @@ class Outline:
         while end < len(self.kinds) and self.kinds[end][0] != "assistant":
             end += 1
         return range(start, end)
+
+
+def setting_of(case: Case) -> Hashable:
+    """The part of a situation that lies outside the messages."""
+    return None if case.tools is None else len(case.tools), repr(case.kwargs)
+
+
+def proven_for(chat: ChatFormat) -> dict[Hashable, Any]:
+    """What a render of the whole conversation showed, for each situation. Forgetting it costs only time."""
+    proven = _proven(chat)
+    if len(proven) > _MAX_SITUATIONS:
+        proven.clear()
+    return proven
+
+
+@per_model
+def _proven(_: ChatFormat) -> dict[Hashable, Any]:
+    return {}
 
 
 def _texts_of(messages: Sequence[Message]) -> list[str]:
