@@ -16,6 +16,7 @@ from titofuzz.runtime.errors import DeclinedError, RemedyError
 from titofuzz.runtime.formats import format_for, render
 from titofuzz.runtime.inputs import case_for, history_in, plain, plain_messages
 from titofuzz.runtime.outline import Outline, proven_for, setting_of
+from titofuzz.runtime.processors import with_image_ids
 from titofuzz.runtime.replies import function_of, secret_mark, with_function, with_marked_arguments
 
 _END, _NAME, _UNKNOWN = (secret_mark(0, part) for part in range(3))
@@ -53,7 +54,8 @@ def bridge(
     outline = Outline(chat)
     outline.extend([*history, *answers])
     try:
-        return [*so_far, *appended(writer_for(chat, allow_control_tokens), outline, step, len(answers), last)]
+        added = appended(writer_for(chat, allow_control_tokens), outline, step, len(answers), last)
+        return [*so_far, *with_image_ids(tokenizer, new_messages, added)[0]]
     except DeclinedError:
         if raise_on_decline:
             raise

@@ -6,6 +6,7 @@ from typing import Any
 from titofuzz.runtime.controls import writer_for
 from titofuzz.runtime.formats import format_for
 from titofuzz.runtime.inputs import case_for
+from titofuzz.runtime.processors import with_image_ids
 
 
 def encode(
@@ -24,4 +25,5 @@ def encode(
     inline reasoning block, stays markup. Further keywords are template variables and `continue_final_message`.
     """
     writer = writer_for(format_for(tokenizer, chat_template), allow_control_tokens)
-    return writer.encode(writer.write(case_for(messages, tools, kwargs, refused=()), add_generation_prompt))
+    ids = writer.encode(writer.write(case_for(messages, tools, kwargs, refused=()), add_generation_prompt))
+    return with_image_ids(tokenizer, messages, ids)[0]

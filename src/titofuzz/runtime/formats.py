@@ -14,6 +14,7 @@ from titofuzz.data.rendering import Failure, Rendered
 from titofuzz.errors import LoadError, first_line
 from titofuzz.format.chat_format import ChatFormat
 from titofuzz.format.clues import clues_in, merge
+from titofuzz.format.images import is_processor
 from titofuzz.format.vocabulary import Encoder
 from titofuzz.runtime.errors import RemedyError
 from titofuzz.runtime.inputs import token_ids
@@ -90,6 +91,9 @@ def format_for(tokenizer: Any, template: str | None = None, stop_ids: Iterable[i
             return loaded
         tokenizer, variables = loaded.tokenizer, loaded.kwargs
         stops = stops or (() if loaded.stops_inferred else tuple(loaded.stop_ids))
+    if is_processor(processor := tokenizer):
+        tokenizer, own = processor.tokenizer, processor.chat_template
+        template = template or (own.get("default") if isinstance(own, dict) else own)
     if not getattr(tokenizer, "is_fast", False):
         raise RemedyError(f"expected a fast transformers tokenizer, not {type(tokenizer).__name__}")
     if tokenizer.split_special_tokens:

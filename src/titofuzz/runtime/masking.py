@@ -18,6 +18,7 @@ from titofuzz.runtime.errors import RemedyError, RewriteError
 from titofuzz.runtime.formats import format_for
 from titofuzz.runtime.inputs import case_for, flat, plain
 from titofuzz.runtime.outline import Outline, proven_for, setting_of
+from titofuzz.runtime.processors import refuse_cut_image, with_image_ids
 from titofuzz.runtime.replies import Marks, Written, lost_value, secret_mark, written
 
 type Sample = tuple[list[int], list[int]]
@@ -48,7 +49,9 @@ def assistant_mask(
     if padding_side not in (None, "left", "right") or not (max_length is None or _is_positive(max_length)):
         raise RemedyError('max_length should be a positive number, and padding_side "left" or "right"')
     masker = _masker(tokenizer, messages, tools, stop_ids, chat_template, allow_control_tokens, kwargs)
-    ids, mask = masker.joined(_chosen(masker.case, train))
+    chosen = _chosen(masker.case, train)
+    ids, mask = with_image_ids(tokenizer, messages, *masker.joined(chosen), kept=chosen[-1] + 1 if chosen else None)
+    refuse_cut_image(tokenizer, ids[max_length:] if max_length else [])
     if max_length is None or padding_side is None or len(ids) >= max_length:
         return ids[:max_length], mask[:max_length]
     pad = masker.chat.eos_id if masker.chat.pad_id is None else masker.chat.pad_id
@@ -71,8 +74,11 @@ def turn_samples(
 ) -> list[Sample]:
     """For each trained reply, its generation prompt followed by the reply, with a mask on that reply alone."""
     masker = _masker(tokenizer, messages, tools, stop_ids, chat_template, allow_control_tokens, kwargs)
-    replies = (masker.reply(at) for at in _chosen(masker.case, train))
-    return [(it.context + it.ids, [0] * len(it.context) + [1] * len(it.ids)) for it in replies]
+    replies = ((messages[: at + 1], masker.reply(at)) for at in _chosen(masker.case, train))
+    return [
+        with_image_ids(tokenizer, so_far, it.context + it.ids, [0] * len(it.context) + [1] * len(it.ids))
+        for so_far, it in replies
+    ]
 
 
 def _is_positive(number: Any) -> bool:

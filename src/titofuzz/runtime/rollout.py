@@ -7,6 +7,7 @@ from typing import Any
 from titofuzz.data.case import Message
 from titofuzz.data.messages import calls_of, say
 from titofuzz.data.sequences import squeeze
+from titofuzz.format.images import is_processor
 from titofuzz.runtime.bridging import answers_in, appended
 from titofuzz.runtime.controls import writer_for
 from titofuzz.runtime.errors import DeclinedError, RemedyError
@@ -50,6 +51,8 @@ class Rollout:
         allow_control_tokens: bool = False,
         **kwargs: Any,
     ) -> None:
+        if is_processor(tokenizer):
+            raise RemedyError("Rollout takes no processor; use titofuzz.bridge for a rollout with images")
         self._chat = format_for(tokenizer, chat_template, stop_ids)
         self._writer = writer_for(self._chat, allow_control_tokens)
         self._options, self._keep_history = case_for(messages, tools, kwargs), keep_history
