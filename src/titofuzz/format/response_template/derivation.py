@@ -77,7 +77,7 @@ _COMMON_CALLS = {
     "numbers and booleans": _with_arguments(a=3, b=-2.5, c=True, d=False),
     "null": _with_arguments(a=None),
     "a string with brackets and commas": _with_arguments(a="f(x, y), {z}: [1] <2>", b="x"),
-    "a string with quotes": _with_arguments(a='it\'s Sam\'s "x"'),
+    "a string with quotes": _with_arguments(a="it's Sam's \"x\""),
     "a string with a backslash": _with_arguments(a=r"C:\new"),
     "a string of several lines": _with_arguments(a="x\ny"),
     "indented code": _with_arguments(a="    x = 1\n"),
