@@ -1,0 +1,165 @@
+"""What a worker does with one model: search it, edit it, and search the result, until no objection is left."""
+
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from titofuzz.data.case import to_json
+from titofuzz.data.spec import ModelSpec, Settings
+from titofuzz.engine.job import load_guarded
+from titofuzz.engine.pool import LOADING_SECONDS
+from titofuzz.engine.run import properties_for
+from titofuzz.engine.worker import Link
+from titofuzz.errors import LoadError
+from titofuzz.format.response_template import NoParser, derive
+from titofuzz.limits import PATIENCE_SECONDS
+from titofuzz.models.model import Model
+from titofuzz.properties import select_properties
+from titofuzz.repair import editing, folders, proof
+from titofuzz.repair.config import CONFIG_REPAIRS, DROP, put
+from titofuzz.repair.editing import Draft
+from titofuzz.repair.proof import Objection, Searched
+from titofuzz.repair.steps import Ask
+from titofuzz.repair.variants import with_templates
+from titofuzz.reports.repair import Fixed, Parser, Patch
+
+_ATTEMPTS = 2
+"""A repair that is objected to this often is dropped."""
+_EDITING_SECONDS = 10 * PATIENCE_SECONDS
+_PARSER_PROPERTY = "call-roundtrip"
+
+
+@dataclass(frozen=True)
+class FixModel:
+    spec: ModelSpec
+    repairs: Collection[str]
+    settings: Settings
+    sketches: Sequence[bytes]
+    """Pickled: for the search of the original, and for that of the result."""
+    folder: Path
+    """Where the result is put together."""
+
+    def __call__(self, link: Link) -> Fixed:
+        return _Fixing(self, link).finish()
+
+
+class _Fixing:
+    def __init__(self, job: FixModel, link: Link) -> None:
+        self.job, self.link = job, link
+        self.before = self._search(load_guarded(job.spec, link), 0)
+        self.model = self.before.model
+        self._objections: Counter[str] = Counter()
+        self._guarded: dict[str, list[Ask]] = defaultdict(list)
+        self._dropped: dict[str, str] = {}
+
+    def finish(self) -> Fixed:
+        """Every round but the last counts against some repair, so it ends, at worst with none."""
+        before, pulse = self.before, self.link.pulse
+        while True:
+            drafts = self._edit()
+            if self._heed(proof.changed_renders(self.model, drafts, before.cases.values(), pulse)):
+                continue
+            settings, parser, after = self._write_and_search(drafts)
+            fresh = [case for key, case in after.cases.items() if key not in before.cases]
+            changed = proof.changed_renders(self.model, drafts, fresh, pulse)
+            if not self._heed([*changed, *proof.added_findings(before, after, drafts)]):
+                break
+        closed = list(proof.closed_findings(before, after, drafts))
+        patches = [*_template_patches(drafts), *settings]
+        for repair, id in closed:
+            next((it.closes for it in patches if it.repair == repair), []).append(id)
+        given_up = {name: why for draft in drafts.values() for name, why in draft.given_up.items()}
+        offers = editing.offers([it for _, it in after.findings], self.job.repairs)
+        return Fixed(
+            before.record,
+            after.record,
+            after.found,
+            patches,
+            given_up | self._dropped,
+            offers,
+            parser,
+            len(before.cases) + len(fresh),
+        )
+
+    @property
+    def _repairs(self) -> set[str]:
+        return set(self.job.repairs) - self._dropped.keys()
+
+    def _heed(self, objections: Iterable[Objection]) -> bool:
+        objections = list(objections)
+        for repair, _, asks in objections:
+            self._guarded[repair] += asks
+        for repair, reason in {it.repair: it.reason for it in reversed(objections)}.items():
+            self._objections[repair] += 1
+            if self._objections[repair] >= _ATTEMPTS or repair in CONFIG_REPAIRS:
+                self._dropped[repair] = f"the edit was dropped, since {reason}"
+        return bool(objections)
+
+    def _edit(self) -> dict[str, Draft]:
+        self.link.begin("editing the template", _EDITING_SECONDS)
+        model, drafts = self.model, {}
+        for name, template in model.templates.items():
+            alone = model if template.name is None else with_templates(model, template.source)
+            explored = [it for it in self.before.corpus if model.renderer.template_for(it) is template]
+            drafts[name] = editing.edit(alone, self._repairs, self._guarded, explored)
+        self.link.begin("the template", PATIENCE_SECONDS)
+        return drafts
+
+    def _write_and_search(self, drafts: dict[str, Draft]) -> tuple[list[Patch], Parser, Searched]:
+        """What is searched is the folder as it will be handed over, loaded as a user loads it."""
+        model, folder, origin = self.model, self.job.folder, self.model.origin.folder
+        self.link.begin("loading", LOADING_SECONDS)
+        named = model.tokenizer.chat_template if isinstance(model.tokenizer.chat_template, dict) else {}
+        texts = {name: draft.text for name, draft in drafts.items()}
+        folders.stage(folder, origin, named | texts)
+        edited = with_templates(model, texts) if named else drafts["default"].model()
+        settings = list(self._configure(edited)) if origin else []
+        parser = self._add_parser(edited)
+        source = folder if origin else folder / folders.template_file("default")
+        if not origin and named:  # A bare file holds one template, so several cannot be loaded back.
+            return settings, parser, self._search(edited, 1)
+        spec = replace(self.job.spec, source=str(source), revision=None, subfolder=None, template=None)
+        fixed = load_guarded(spec, self.link)
+        texts_seen = (model.render(case).text for case in self.before.corpus)
+        if origin and any(fixed.encode(text) != model.encode(text) for text in texts_seen):
+            raise LoadError("from a copy of its files, AutoTokenizer builds a tokenizer that gives other ids")
+        return settings, parser, self._search(fixed, 1)
+
+    def _configure(self, edited: Model) -> Iterator[Patch]:
+        folder = self.job.folder
+        for name in (it for it in CONFIG_REPAIRS if it in self._repairs):
+            for file, keys, value, summary in list(CONFIG_REPAIRS[name](edited, folder)):
+                values = (put(folder / file, keys, value), value)
+                old, new = ("" if it is DROP else f'"{".".join(keys)}": {to_json(it)}' for it in values)
+                yield Patch(name, summary, file, old, new)
+
+    def _add_parser(self, edited: Model) -> Parser:
+        """A tokenizer's own parser stays unless the search saw it misread a call."""
+        own = getattr(self.model.tokenizer, "response_template", None)
+        misreads = any(it == _PARSER_PROPERTY and found.severity == "error" for it, found in self.before.findings)
+        try:
+            derived = derive(edited)
+        except NoParser as reason:
+            template, parser = None, Parser(problem=str(reason))
+        else:
+            template, parser = derived.template, Parser(derived.notation, list(derived.limits))
+        if own and own != template and not (misreads and template):
+            template, parser = own, Parser(is_own=True)
+        if template:
+            folders.add_parser(self.job.folder, template, has_tokenizer=not self.model.stand_in)
+        return parser
+
+    def _search(self, model: Model, round: int) -> Searched:
+        settings = replace(self.job.settings, seed=self.job.settings.seed + round)
+        properties = properties_for(model.spec, select_properties(()))
+        stored = [self.before.case_of(it) for _, it in self.before.findings] if round else []
+        return Searched(model, properties, settings, pickle.loads(self.job.sketches[round]), self.link.pulse, stored)
+
+
+def _template_patches(drafts: dict[str, Draft]) -> Iterator[Patch]:
+    for name, draft in drafts.items():
+        for repair, before, step in draft.applied:
+            old = before.templates["default"].source.replace("\r\n", "\n")
+            yield Patch(repair, step.summary, folders.template_file(name), old, step.variant.text)
