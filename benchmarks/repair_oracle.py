@@ -188,8 +188,12 @@ def start_fault(prompt, before, reply):
     def bare(text):
         return re.sub(r"\s|</?\w*think\w*>|<\|channel>thought|<channel\|>", "", text)
 
+    # A switch may be written after the latest user's text alone. The header comes after the marker that ends that.
+    if (closing := MARKER.search(asked)) and closing.start() and closing[0] in untrained:
+        asked, untrained = asked[closing.start() :], untrained[untrained.index(closing[0]) :]
     # The two disagree. Then the header is the prompt's, and all that is not reasoning markup or header is the reply's.
-    shared = "".join(a for a, _ in takewhile(lambda it: it[0] == it[1], zip(bare(asked), bare(untrained + reply))))
+    pairs = zip(bare(asked), bare(untrained + reply), strict=False)
+    shared = "".join(a for a, _ in takewhile(lambda it: it[0] == it[1], pairs))
     slack = len(shared) - max(shared.rfind("<"), 0) if shared.count("<") > shared.count(">") else 0
     is_right = len(shared) - slack <= len(bare(untrained)) <= len(shared)
     return None if is_right else "the span does not start where the turn parts from its prompt"

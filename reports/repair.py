@@ -75,9 +75,8 @@ def print_fixed(terminal: Terminal, fixed: Fixed, folder: str, seed: int) -> Non
     line("")
     _print_verdicts(terminal, fixed)
     checks = plural(sum(result.cases for result in fixed.results), "check")
-    line(
-        f"searched again with seed {seed} ({checks}); no sound render changed in {plural(fixed.compared, 'conversation')}"
-    )
+    compared = plural(fixed.compared, "conversation")
+    line(f"searched again with seed {seed} ({checks}); no sound render changed in {compared}")
     line(f"wrote {folder}", "bold")
     line("")
 

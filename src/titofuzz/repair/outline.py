@@ -15,6 +15,7 @@ from titofuzz.repair.replies import Labelled
 from titofuzz.repair.source import Source, Stretch, field_read, walk
 
 _AFTER_REPLY = "loop.previtem and loop.previtem.role == 'assistant'"
+_ENDS_IN_REPLY = "messages[-1].role == 'assistant'"
 _AFTER_RESULT = "{} and loop.previtem and loop.previtem.role == 'tool'"
 _ONE_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _CHARACTER = re.compile(r"\\(?:x\w{2}|u\w{4}|U\w{8}|[0-7]{1,3}|.)|.", re.DOTALL)
@@ -90,7 +91,7 @@ class Outline:
     def guards(self) -> list[str]:
         """Conditions that may tell a reply from a prompt where one part writes both, the most natural first."""
         roles = dict.fromkeys(guard for guards in self._roles for guard in guards)
-        return [*roles, _AFTER_REPLY, *self.switch_guards, *map(_AFTER_RESULT.format, roles)]
+        return [*roles, _AFTER_REPLY, *self.switch_guards, *map(_AFTER_RESULT.format, roles), _ENDS_IN_REPLY]
 
     @property
     def switch_guards(self) -> list[str]:
@@ -149,6 +150,7 @@ class Outline:
     def _record(self, example: Labelled) -> None:
         *events, (outcomes, *_) = self._events
         switches = [self._either_way(test)[not outcome] for test, outcome in zip(self._switches, outcomes, strict=True)]
+        switches += [_ENDS_IN_REPLY] * _is(example.case.messages[-1], "assistant")
         passes: list[tuple[int, list[tuple[int, frozenset[str]]]]] = []
 
         def finish(at: int) -> None:
@@ -221,6 +223,7 @@ def _role_tests(source: Source, loop: nodes.Node) -> dict[str, nodes.Expr]:
     """Tests for the assistant's role in the words of this loop, each with the message that it looks at."""
     own = {name.name for name in walk(loop) if isinstance(name, nodes.Name) and name.ctx == "store"}
     tests: dict[str, tuple[str, nodes.Expr]] = {}
+    unasked = tests.copy()  # For a loop that writes every message alike.
     for node in walk(loop):
         holder, key = field_read(node) or (None, None)
         match holder:
@@ -228,7 +231,9 @@ def _role_tests(source: Source, loop: nodes.Node) -> dict[str, nodes.Expr]:
                 nearest = next(it for it in source.ancestors(node) if isinstance(it, nodes.For))
                 if key == "role" and name in own and nearest is loop:
                     tests.setdefault(name, (f"{source.code(node)} == 'assistant'", holder))
-    return dict(tests.values())
+                elif key == "content" and name in own and nearest is loop:
+                    unasked.setdefault(name, (f"{source.code(holder)}.role == 'assistant'", holder))
+    return dict((tests or unasked).values())
 
 
 def message_of(source: Source, node: nodes.Node) -> str | None:

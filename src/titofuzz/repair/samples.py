@@ -11,7 +11,7 @@ from titofuzz.models.model import Model
 from titofuzz.strategies.ladder import conversation
 from titofuzz.strategies.sketch import fit
 
-_CHATS = ("ua", "sua", "uaua", "suauaua")
+_CHATS = ("ua", "sua", "uaua", "suauaua", "uau")
 _TOOL_LOOPS = ("uc", "u1a", "u2a", "u11a", "su1aua", "uau1")
 _MAX_SWITCHES = 12
 _MAX_EXPLORED = 40

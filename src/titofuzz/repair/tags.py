@@ -148,7 +148,8 @@ class _Planner:
             if inside is not None:
                 plan += inside
             elif guard is None:
-                return None
+                rest = self._captured(body, at, last) if at > first else None
+                return _together([plan, *(self._wrapped(body, *run) for run in runs), rest])
             elif is_open and runs[-1][0] == guard:
                 runs[-1] = (guard, runs[-1][1], at)
             else:
