@@ -173,7 +173,8 @@ def mask_faults(template, messages, options):
         else:
             fault = start_fault(prompt, text[:start], text[start:end]) or end_fault(closed, text[start:end], text[end:])
         if fault:
-            yield f"{fault}: {shown(text, [(start, end)])[max(0, start - 70) : end + 50]!r} after {(prompt or '')[-50:]!r}"
+            excerpt = shown(text, [(start, end)])[max(0, start - 70) : end + 50]
+            yield f"{fault}: {excerpt!r} after {(prompt or '')[-50:]!r}"
 
 
 def start_fault(prompt, before, reply):

@@ -1,5 +1,6 @@
 """Jinja that cuts a captured turn into its header, the reply, and what follows the stop token."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -62,13 +63,26 @@ def _headers(writings: Sequence[Writing], switches: list[str]) -> list[_Header] 
         matching = [it for it in pending if it.text.startswith(text)]
         needing = [it.guards for it in matching if it.wants[len(text) - 1] == Want.PROMPT]
         refusing = [it.guards for it in matching if not _may_start_at(it, len(text))]
-        fitting = (it for it in switches if all(it in held for held in needing))
-        guard = next((it for it in fitting if not any(it in held for held in refusing)), None) if refusing else ""
-        if guard is None:
+        guards = _covering(needing, [it for it in switches if not any(it in held for held in refusing)])
+        if refusing and not guards:
             return None
-        headers.append(_Header(text, guard))
-        pending = [it for it in pending if it not in matching or (guard and guard not in it.guards)]
+        headers.append(
+            _Header(text, (guards[0] if len(guards) == 1 else f"({' or '.join(guards)})") if refusing else "")
+        )
+        pending = [it for it in pending if it not in matching or (refusing and it.guards.isdisjoint(guards))]
     return headers if all(_may_start_at(it, 0) for it in pending) else None
+
+
+def _covering(needing: list[frozenset[str]], guards: list[str]) -> list[str]:
+    """A few of the guards, of which one holds in each case. Empty if there are no such."""
+    chosen: list[str] = []
+    while needing:
+        counts = Counter(guard for guard in guards for held in needing if guard in held)
+        if not counts:
+            return []
+        chosen.append(counts.most_common(1)[0][0])
+        needing = [held for held in needing if chosen[-1] not in held]
+    return chosen
 
 
 def _header_lines(

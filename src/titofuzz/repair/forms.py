@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from titofuzz.data.case import REMOVE, Case, Message, to_json
-from titofuzz.data.messages import arguments_of, as_parts, calls_of, is_text_part, make_result, text_of
+from titofuzz.data.messages import arguments_of, as_parts, calls_of, is_text_part, make_result, say, text_of
 from titofuzz.data.rendering import Render
 from titofuzz.format.dialect import Dialect
 from titofuzz.format.marks import MARK, mark
@@ -86,6 +87,10 @@ def _contents(model: Model) -> Iterator[Case]:
             yield from (case.put(path, data) for data in ({"k": text}, [text], [{"k": text}], [], 4711))
         if at < 2 or message["role"] == "tool":
             yield case.put(path, [_IMAGE, *as_parts(text)])
+    if markup := model.dialect.think_markup[:2]:  # Many templates take reasoning out of a reply's own text.
+        for case, at, message in islice(_each_message(model, _is_text_reply), 2):
+            inline = as_parts(mark("thought").join(markup) + text_of(message))
+            yield case.put(("messages", at), say("assistant", inline))
     yield from _nulls(model)
 
 

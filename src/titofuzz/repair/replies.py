@@ -80,7 +80,7 @@ def _opening(span: Span, before: str) -> tuple[int, int] | None:
         return start + len(asked), start + len(asked)
     if header.strip() and header in asked and header in before[start:]:
         asked, start = asked[asked.rindex(header) :], before.index(header, start)
-    elif span.start is None:
+    elif span.located is None:
         return None
     shared = shared_length(asked, before[start:])
     tokens = (it for part in model.split_at_control_tokens(asked) for it in _units(model, part))

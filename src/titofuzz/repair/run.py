@@ -20,7 +20,7 @@ from titofuzz.repair.names import chosen_repairs
 from titofuzz.repair.proof import TAGS
 from titofuzz.reports.repair import Fixed
 from titofuzz.runtime.errors import RemedyError
-from titofuzz.runtime.live import model_for
+from titofuzz.runtime.formats import format_for
 
 
 def fix_models(
@@ -46,7 +46,8 @@ def training_template(
     Raises `RemedyError` if generation tags cannot be placed, and warns of any error that is left.
     """
     repairs = chosen_repairs(also, skip) - CONFIG_REPAIRS.keys()
-    stops: list[str | int] = list(model_for(tokenizer, chat_template).stop_ids)
+    chat = format_for(tokenizer, chat_template)
+    tokenizer, stops = chat.tokenizer, list[str | int](chat.stop_ids)
     with tempfile.TemporaryDirectory(prefix="titofuzz-fix-") as folder:
         tokenizer.save_pretrained(folder)
         source = Path(folder, "to-repair.jinja")
