@@ -15,6 +15,7 @@ from titofuzz.reports.text import (
     CONTINUED,
     blame_remark,
     conversation_rows,
+    echoes_remark,
     excuse_remarks,
     hurts_remark,
     known_remark,
@@ -31,11 +32,16 @@ _GUTTER = 9
 
 
 def diagnostic(
-    model: str, finding: Finding, replay: str | None = None, width: int = 120, heading: str | None = None
+    model: str,
+    finding: Finding,
+    replay: str | None = None,
+    width: int = 120,
+    heading: str | None = None,
+    echoes: Iterable[Finding] = (),
 ) -> Text:
     """Its `plain` is the same without colour. Data and commands are never wrapped, so that they can be copied.
 
-    `heading` takes the place of the severity.
+    `heading` takes the place of the severity. `echoes` are the findings of the same cause that it stands for.
     """
     room = width - _GUTTER
     headline = printable(f"{model}: {finding.summary}")
@@ -48,6 +54,7 @@ def diagnostic(
         Text.assemble((heading or finding.severity, SEVERITY_STYLES[finding.severity]), " ", (headline, "bold")),
         Text(f"  {printable(finding.id)}  ({finding.tier} input{hurts})", "dim"),
         *_section("known", [Text(printable(known_remark(finding)), "dim")] if finding.known else ()),
+        *_section("cause", prose(f"the same as {finding.same_as}" if finding.same_as else echoes_remark(echoes))),
         *_section("excuse", prose(*excuse_remarks(finding))),
         *_section("rows", [Text(rows_remark(finding.rows))] if finding.rows else ()),
         *_section("case", conversation_lines(finding.case)),

@@ -25,7 +25,7 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>&|~$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=
 
 def markdown_summary(overview: Overview, max_bytes: int = MAX_BYTES) -> str:
     """Each section may take a share of the room that is left, so that none crowds out those after it."""
-    findings = sorted(overview.report.findings(), key=lambda pair: urgency(pair[1]))
+    findings = sorted(overview.distinct, key=lambda pair: urgency(pair[1]))
     fresh = [pair for pair in findings if overview.fails(pair[1]) or _is_news(pair[1])]
     page = _Page(max_bytes)
     page.add(_header(overview))
@@ -159,7 +159,8 @@ def _reasons(overview: Overview, statuses: tuple[str, ...]) -> list[str]:
 def _finding(overview: Overview, result: Result, finding: Finding, is_open: bool) -> str:
     rows = f" ({plural(len(finding.rows), 'row')})" if finding.rows else ""
     title = f"{_ICONS[finding.severity]} <b>{_text(result.model)}</b>, {_text(f'{result.property}: {finding.summary}')}"
-    body = _fenced(diagnostic(result.model, finding, overview.replay(result.model, finding), 110).plain, "text")
+    replay, echoes = overview.replay(result.model, finding), overview.echoes[result.model][finding.id]
+    body = _fenced(diagnostic(result.model, finding, replay, 110, echoes=echoes).plain, "text")
     if finding.script and is_open:
         body += f"\n\n<details><summary>Script</summary>\n\n{_fenced(finding.script, 'python')}\n\n</details>"
     return f"<details{' open' * is_open}><summary>{title}{rows}</summary>\n\n{body}\n\n</details>"

@@ -1,6 +1,7 @@
 """What the HTML, Markdown and JUnit reports all say about a run."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,6 +46,16 @@ class Overview:
         return choice_of(self.report.models)
 
     @cached_property
+    def echoes(self) -> dict[str, dict[str, list[Finding]]]:
+        """By model, as `echoes_in` gives them."""
+        return {name: echoes_in(it for cell in row.values() for it in cell.findings) for name, row in self.rows.items()}
+
+    @cached_property
+    def distinct(self) -> list[tuple[Result, Finding]]:
+        """One finding for each cause."""
+        return [(cell, it) for cell, it in self.report.findings() if it.id in self.echoes[cell.model]]
+
+    @cached_property
     def causes(self) -> list[tuple[Result, Finding]]:
         """An audit's findings, the most severe first, then by how many rows they hit."""
         return sorted(self.report.findings(), key=lambda pair: (urgency(pair[1]), -len(pair[1].rows or ())))
@@ -79,7 +90,7 @@ class Overview:
     @cached_property
     def counts(self) -> Counter[str]:
         """Findings by level, baseline changes by kind, unchecked cells and skipped models."""
-        counts = Counter(level_of(finding) for _, finding in self.report.findings())
+        counts = Counter(level_of(finding) for _, finding in self.distinct)
         counts.update(change.kind for change in self.report.baseline_changes)
         counts.update(unchecked=len(self.report.unchecked()), skipped=sum(it.skipped for it in self.report.models))
         return counts
@@ -131,6 +142,19 @@ class Overview:
 
 
 PARTIAL = "This run was cut short, so the report is partial. The cells that it did not finish are unchecked."
+
+
+def echoes_in(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    """The id of each of a model's findings that is shown, with the findings of the same cause that it stands for."""
+    by_id = {finding.id: finding for finding in findings}
+    echoes: dict[str, list[Finding]] = {}
+    for finding in by_id.values():
+        first = by_id.get(finding.same_as or "")
+        if first and (finding.known or not first.known):  # A known finding must not hide a new one.
+            echoes.setdefault(first.id, []).append(finding)
+        else:
+            echoes.setdefault(finding.id, [])
+    return echoes
 
 
 def level_of(finding: Finding) -> str:

@@ -1,7 +1,7 @@
 """The terminal report: each model's answer and findings as it finishes, then the matrix and the table of verdicts."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from rich.console import Console, RenderableType
@@ -14,9 +14,11 @@ from titofuzz.reports.answer import FEATURES, Choice, choice_of, leading_reasons
 from titofuzz.reports.baseline import accept_command
 from titofuzz.reports.diagnostic import SEVERITY_STYLES, diagnostic
 from titofuzz.reports.matrix import matrix
+from titofuzz.reports.overview import Overview, echoes_in
 from titofuzz.reports.text import (
     branch_remark,
     change_remark,
+    echoes_remark,
     id_remark,
     plural,
     printable,
@@ -85,9 +87,16 @@ class Terminal:
     def finding(self, model: str, finding: Finding, replay: bool = True, heading: str | None = None) -> None:
         self._print(self._in_full(model, finding, replay, heading))
 
-    def _in_full(self, model: str, finding: Finding, replay: bool = True, heading: str | None = None) -> list[Text]:
+    def _in_full(
+        self,
+        model: str,
+        finding: Finding,
+        replay: bool = True,
+        heading: str | None = None,
+        echoes: Iterable[Finding] = (),
+    ) -> list[Text]:
         command = replay_command(model, finding.id, self.report_path, finding.replay_options) if replay else None
-        headline, *rest = diagnostic(model, finding, command, self.console.width, heading).split("\n")
+        headline, *rest = diagnostic(model, finding, command, self.console.width, heading, echoes).split("\n")
         # The headline is prose, so it breaks between words. In a log it stays one line, for grep.
         return [*(self._laid_out(headline) if self.console.is_terminal else [headline]), *rest, Text()]
 
@@ -108,14 +117,20 @@ class Terminal:
         answer = list(_answer_lines(judged, self.console.width, 2 if is_brief else None))
         remarks = [] if record.error else list(_cell_remarks(name, results, verbose))
         findings = [it for result in results for it in result.findings if at_least(it.severity, self.show)]
+        echoes = echoes_in(findings)
+        findings = [it for it in findings if it.id in echoes]
         findings.sort(key=lambda it: (it.known, -SEVERITIES.index(it.severity), TIERS.index(it.tier)))
         self._print(answer)
         if is_brief:
-            self._print(self._briefly(name, findings, MAX_LINES - _CLOSING_LINES - len(answer) - len(remarks) - 1))
+            self._print(
+                self._briefly(name, findings, echoes, MAX_LINES - _CLOSING_LINES - len(answer) - len(remarks) - 1)
+            )
         else:
             for finding in findings:
-                is_settled = finding.known and not verbose
-                self._print([_labelled_line("known", name, finding)] if is_settled else self._in_full(name, finding))
+                if finding.known and not verbose:
+                    self.headline("known", name, finding)
+                else:
+                    self._print(self._in_full(name, finding, echoes=echoes[finding.id]))
         self._print(remarks)
         if record.error:
             self.absence(record)
@@ -123,7 +138,9 @@ class Terminal:
             self._particulars(record)
         self.line("")
 
-    def _briefly(self, model: str, findings: list[Finding], room: int) -> list[Text]:
+    def _briefly(
+        self, model: str, findings: list[Finding], echoes: Mapping[str, list[Finding]], room: int
+    ) -> list[Text]:
         """New errors in full, as far as they fit. Each other finding gets a line, or else is counted."""
         usual = [it for it in findings if it.usual and it.severity != "error"]
         waiting = [it for it in findings if not it.usual or it.severity == "error"]
@@ -131,13 +148,15 @@ class Terminal:
         room -= len(closing) + 1
         lines: list[Text] = []
         while waiting and _is_new_error(waiting[0]):
-            in_full = self._in_full(model, waiting[0])
+            in_full = self._in_full(model, waiting[0], echoes=echoes[waiting[0].id])
             if len(lines) + len(in_full) + sum(map(_is_new_error, waiting[1:])) > room:
                 break
             lines += in_full
             del waiting[0]
         listed = waiting[: max(0, room - len(lines))]
-        lines += (_labelled_line("known", model, it) if it.known else _short_line(model, it) for it in listed)
+        lines += (
+            _labelled_line("known", model, it) if it.known else _short_line(model, it, echoes[it.id]) for it in listed
+        )
         if waiting or usual:
             left_out = Counter("known finding" if it.known else it.severity for it in waiting[len(listed) :])
             counts = " and ".join(plural(count, f"more {noun}") for noun, count in left_out.items())
@@ -180,14 +199,12 @@ class Terminal:
         self.line(self._totals(report, listed_by), "bold")
 
     def _totals(self, report: Report, listed_by: str | None) -> str:
-        counts = Counter(finding.severity for _, finding in report.findings() if not finding.known)
+        counts = Overview(report).counts
         new = "new " if report.baseline else ""
         parts = [plural(counts[severity], new + severity) for severity in reversed(SEVERITIES)]
         if folded := [it for it in reversed(SEVERITIES) if counts[it] and not at_least(it, self.show)]:
             parts[-1] += f" ({listed_by or f'--show {folded[-1]} lists them'})"
-        tally = Counter[str](change.kind for change in report.baseline_changes)
-        tally["known"] = sum(finding.known for _, finding in report.findings())
-        parts += [f"{tally[word]:,} {word}" for word in ("known", "fixed", "regressed") if tally[word]]
+        parts += [f"{counts[word]:,} {word}" for word in ("known", "fixed", "regressed") if counts[word]]
         if unchecked := report.unchecked():
             parts.append(f"{plural(len(unchecked), 'cell')} unchecked")
         checks = plural(sum(result.cases for result in report.results), "check")
@@ -196,7 +213,9 @@ class Terminal:
 
     def _differences(self, report: Report) -> None:
         """Gathered near the end, where the reader of a long log looks."""
-        new = [pair for pair in report.findings(self.show) if not pair[1].known]
+        new = [
+            (cell, it) for cell, it in Overview(report).distinct if at_least(it.severity, self.show) and not it.known
+        ]
         if not report.baseline or not (new or report.baseline_changes):
             return
         self.line(f"Against the baseline {report.baseline}:", "bold")
@@ -215,9 +234,10 @@ def _is_new_error(finding: Finding) -> bool:
     return finding.severity == "error" and not finding.known
 
 
-def _short_line(model: str, finding: Finding) -> Text:
+def _short_line(model: str, finding: Finding, echoes: Iterable[Finding]) -> Text:
+    remarks = "; ".join(filter(None, (id_remark(finding), echoes_remark(echoes))))
     severity = (finding.severity, SEVERITY_STYLES[finding.severity])
-    return Text.assemble(severity, printable(f" {model}: {finding.summary}  "), (id_remark(finding), "dim"))
+    return Text.assemble(severity, printable(f" {model}: {finding.summary}  "), (remarks, "dim"))
 
 
 def _labelled_line(label: str, model: str, finding: Finding) -> Text:

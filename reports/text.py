@@ -131,6 +131,11 @@ def id_remark(finding: Finding) -> str:
     return printable(finding.id + (f" [{names}]" if names else ""))
 
 
+def echoes_remark(echoes: Iterable[Finding]) -> str:
+    names = ", ".join(dict.fromkeys(it.id.partition("/")[0] for it in echoes))
+    return printable(names and f"also breaks {names}")
+
+
 def excuse_remarks(finding: Finding) -> list[str]:
     return [printable(f"{excuse.name}: {excuse.reason}") for excuse in finding.excuses]
 

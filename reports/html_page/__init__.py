@@ -36,6 +36,7 @@ from titofuzz.reports.text import (
     branch_remark,
     change_remark,
     conversation_rows,
+    echoes_remark,
     excuse_remarks,
     hurts_remark,
     id_remark,
@@ -132,7 +133,7 @@ def _index(overview: Overview) -> View:
 def _model(overview: Overview, model: str) -> View:
     row, record = overview.rows[model], overview.records.get(model)
     findings = sorted(((cell, it) for cell in row.values() for it in cell.findings), key=lambda pair: urgency(pair[1]))
-    coverage = record.coverage if record else None
+    coverage, echoes = record.coverage if record else None, overview.echoes[model]
     return {
         "error": record and record.error and printable(record.error),
         "skipped": bool(record and record.skipped),
@@ -145,7 +146,12 @@ def _model(overview: Overview, model: str) -> View:
         ],
         "cells": [row.get(it) and [row[it].cases, printable(row[it].reason or "")] for it in overview.properties],
         "findings": [
-            _finding(overview, it, _command(overview, cell, it)) | {"column": overview.properties.index(cell.property)}
+            _finding(overview, it, _command(overview, cell, it))
+            | {
+                "column": overview.properties.index(cell.property),
+                "isEcho": it.id not in echoes,
+                "echoes": echoes_remark(echoes.get(it.id, ())),
+            }
             for cell, it in findings
         ],
         "facts": _facts(record) if record and not record.error else [],
@@ -222,6 +228,7 @@ def _finding(overview: Overview, finding: Finding, command: str | None = None) -
         "label": id_remark(finding),
         "summary": printable(finding.summary),
         "usual": finding.usual,
+        "sameAs": printable(finding.same_as or ""),
         "excuses": excuse_remarks(finding),
         "tier": finding.tier,
         "known": finding.known and known_remark(finding),

@@ -60,8 +60,9 @@ function detailOf(number, column, linked, filter) {
   const inScope = view.findings.filter((it) => isWhole || it.column === column);
   const passes = (it) => filter.passes(model, it.column, it.level, `${it.id} ${it.summary}`.toLowerCase());
   // Picking a cell asks for everything in it.
-  const shown = inScope.filter((it) => !isWhole || it.id === linked || passes(it));
-  const hidden = inScope.length - shown.length;
+  const passing = inScope.filter((it) => !isWhole || it.id === linked || passes(it));
+  const hidden = inScope.length - passing.length;
+  const shown = passing.filter((it) => !it.isEcho || it.id === linked || !passing.some((first) => first.id === it.sameAs));
   const usual = shown.filter((it) => isWhole && it.usual && it.level !== "error" && it.id !== linked);
   const opens = (it, at) => (linked ? it.id === linked : at < OPEN_FINDINGS && (!isWhole || it.level === "error" || !view.verdicts));
   const card = (it, open) => findingCard(it, open, addressOf({ model: number, column: it.column, finding: it.id }), it.id === linked);
@@ -132,6 +133,7 @@ function findingCard(finding, open, address, isLinked) {
   );
   const body = fields([
     [term("known", "Known"), finding.known],
+    ["Cause", finding.sameAs ? `the same as ${finding.sameAs}` : finding.echoes],
     [term("excuse", "Excuse"), finding.excuses?.map((excuse) => h("p", null, excuse))],
     ["Rows", finding.rows && affectedRows(...finding.rows)],
     [term("case", "Case"), finding.case && conversation(finding.case)],

@@ -168,6 +168,15 @@ def test_usual_findings_are_folded_and_an_excuse_is_shown(show, checked):
     assert "hostile-input: it spells a mark" in page.inner_text("#detail")
 
 
+def test_one_cause_is_one_card_but_each_cell_has_its_own(show, report, finding):
+    echo = replace(finding, id="renders/echo", same_as=finding.id)
+    results = [Result("m", "mask", "broken", 1, None, [finding]), Result("m", "renders", "broken", 1, None, [echo])]
+    page = show(replace(report, results=results))
+    assert "also breaks renders" in page.locator(".finding").inner_text()
+    cell(page, "m", "renders").click()
+    assert f"the same as {finding.id}" in page.locator(".finding").inner_text()
+
+
 def test_the_page_defines_properties_and_tiers(show, checked):
     page = show(checked, "#model=faulty&property=mask")
     assert texts(page, ".definition") == ["The mask is right."]
@@ -229,7 +238,7 @@ def test_a_character_of_several_tokens_is_whole(show, report, finding):
     assert texts(page, ".tf-chips .tf-chip") == ["·€", "⋯", "a"]
 
 
-@pytest.mark.parametrize("width", [1400, PHONE])
+@pytest.mark.parametrize("width", [1250, 900, PHONE])
 def test_long_names_and_the_whole_matrix_are_on_screen(show, checked, width):
     def long(name):
         return f"{'organisation-' * 6}/{name}"

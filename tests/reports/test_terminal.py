@@ -69,6 +69,13 @@ def test_the_last_screen_is_a_table_to_choose_from(checked, width):
     assert max(len(line) for line in screen[-12:-1]) <= width
 
 
+def test_one_cause_is_shown_and_counted_once_unless_only_its_first_sign_is_known(checked, finding):
+    echo = replace(finding, id="renders/echo", summary="it echoes", same_as=finding.id)
+    text = "\n".join(printed(only(checked, "faulty", [finding, echo])))
+    assert "also breaks renders" in text and "it echoes" not in text and "\n1 error, " in text
+    assert "error faulty: it echoes" in printed(only(checked, "faulty", [replace(finding, known=True), echo]))
+
+
 def test_a_template_for_another_task_takes_one_line(checked):
     report = only(checked, "sound")
     report = replace(report, models=[replace(report.models[0], sheet=Sheet(other_task="it ranks"))])

@@ -115,6 +115,13 @@ def test_no_verdict_passes_without_evidence(judge, cell, expected):
     assert "it hung" in verdicts["tools"].reasons[0].text
 
 
+def test_one_cause_is_one_reason_unless_that_would_hide_a_fault(judge, finding):
+    avoidable, echo = replace(finding, workaround="do this"), replace(finding, id="echo", same_as=finding.id)
+    assert judge(finding, echo)["sft"].because == [finding.id]
+    assert judge(avoidable, echo)["sft"].because == ["echo"]
+    assert judge(finding, replace(echo, hurts=["rl"]))["rl"].because == ["echo"]
+
+
 def test_a_narrowed_run_can_show_broken_but_not_usable(judge, finding):
     assert answers(judge(finding, without=["renders"])) == "broken unchecked broken unchecked"
     verdict = judge(replace(finding, workaround="do this"), without=["renders"])["sft"]

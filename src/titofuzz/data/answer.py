@@ -6,7 +6,18 @@ from typing import NamedTuple
 
 from titofuzz.data.finding import Finding, Severity, Use
 from titofuzz.data.messages import calls_of
-from titofuzz.data.report import PURPOSES, Answer, ModelRecord, Purpose, Reason, Report, Result, Sheet, Verdict
+from titofuzz.data.report import (
+    PURPOSES,
+    Answer,
+    Handling,
+    ModelRecord,
+    Purpose,
+    Reason,
+    Report,
+    Result,
+    Sheet,
+    Verdict,
+)
 
 USES_OF: dict[str, tuple[Use, ...]] = {"sft": ("sft",), "rl": ("rl",), "tools": ("rl", "sft"), "serving": ("serving",)}
 """A finding bears on a purpose if it hurts one of these."""
@@ -29,6 +40,7 @@ _ESSENTIAL = frozenset({"lossless", "renders", "stop-token", "prompt-prefix", "m
 _PARITY = "parity"
 _PARITY_BEARS_ON: tuple[Purpose, ...] = ("rl", "tools", "serving")
 
+_DECLINES: dict[Handling | None, str] = {"ignored": "ignores", "refused": "refuses"}
 _EXCUSES_OF_THE_RUN = frozenset({"other-use", "wire-input"})
 """These come and go with `--for`, so a verdict looks through them."""
 
@@ -41,6 +53,7 @@ class _Concern(NamedTuple):
     is_usual: bool = False
     is_about_tools: bool = False
     is_plain: bool = True
+    same_as: str | None = None
 
 
 def answered(report: Report) -> Report:
@@ -64,11 +77,10 @@ def verdicts_of(record: ModelRecord, results: Sequence[Result]) -> dict[Purpose,
 
 
 def _verdict(purpose: Purpose, record: ModelRecord, sheet: Sheet, results: Sequence[Result]) -> Verdict:
-    if purpose == "tools" and (handling := sheet.handling("tool calls")) in ("ignored", "refused"):
-        verb = "ignores" if handling == "ignored" else "refuses"
+    if purpose == "tools" and (verb := _DECLINES.get(sheet.handling("tool calls"))):
         return Verdict("unsupported", reasons=[Reason(f"the template {verb} tool calls")])
 
-    concerns = [*_from_findings(purpose, sheet, results), *_from_sheet(purpose, sheet)]
+    concerns = [*_distinct(list(_from_findings(purpose, sheet, results))), *_from_sheet(purpose, sheet)]
     concerns.sort(
         key=lambda it: (not it.is_error, it.is_usual, not it.is_plain, it.is_about_tools != (purpose == "tools"))
     )
@@ -94,7 +106,18 @@ def _from_findings(purpose: Purpose, sheet: Sheet, results: Sequence[Result]) ->
             # A warning is a format that calling code can allow for, so its advice is a remedy. An error's is not.
             advice = (finding.remedy or "allow for it in your code") if severity == "warning" else None
             reason = Reason(finding.summary, finding.workaround or advice, finding.id)
-            yield _Concern(reason, severity == "error", finding.usual, is_about_tools, finding.tier == "plain")
+            yield _Concern(
+                reason, severity == "error", finding.usual, is_about_tools, finding.tier == "plain", finding.same_as
+            )
+
+
+def _distinct(concerns: list[_Concern]) -> Iterator[_Concern]:
+    """One for each cause. A remedy for one sign of a cause does not cover another sign that has none."""
+    by_id = {it.reason.finding: it for it in concerns}
+    for concern in concerns:
+        first = by_id.get(concern.same_as) if concern.same_as else None
+        if first is None or (concern.reason.remedy is None and first.reason.remedy is not None):
+            yield concern
 
 
 def _needs_tools(finding: Finding, sheet: Sheet) -> bool:
@@ -118,15 +141,18 @@ def _severity_for(purpose: Purpose, finding: Finding) -> Severity:
     return "error" if severity == "error" and not is_error_only_for_serving else "note"
 
 
+def _has_calls(sheet: Sheet) -> bool:
+    return sheet.handling("tool calls") not in _DECLINES
+
+
 def _from_sheet(purpose: Purpose, sheet: Sheet) -> Iterator[_Concern]:
     """What a template leaves out on purpose is only a note among the findings, yet its user has to allow for it."""
     limits = {"system": ("a system message", "put the system text in the first user message")}
-    if purpose in ("tools", "serving") and sheet.handling("tool calls") not in ("ignored", "refused"):
+    if purpose in ("tools", "serving") and _has_calls(sheet):
         limits["parallel calls"] = ("parallel calls", "allow one call in a turn")
         limits["tools"] = ("the tool list", "describe the tools in the prompt yourself")
     for subject, (noun, remedy) in limits.items():
-        if (handling := sheet.handling(subject)) in ("ignored", "refused"):
-            verb = "ignores" if handling == "ignored" else "refuses"
+        if verb := _DECLINES.get(sheet.handling(subject)):
             yield _Concern(Reason(f"the template {verb} {noun}", remedy), is_about_tools=subject != "system")
     if purpose != "serving" and sheet.handling("old reasoning") == "dropped":
         yield _Concern(Reason("old reasoning is dropped from the history", "train on titofuzz.turn_samples"))
@@ -160,7 +186,7 @@ def _out_of_sight(purpose: Purpose, record: ModelRecord, results: Sequence[Resul
             yield f"what {finding.id} does, since the zoo entry makes it a {finding.severity}"
     if record.stand_in:
         yield "the real tokenizer, since a bare template gets a stand-in vocabulary"
-    writes_calls = record.sheet and record.sheet.handling("tool calls") not in ("ignored", "refused")
+    writes_calls = record.sheet and _has_calls(record.sheet)
     lacks_parser = any(it.property == _CALLS and it.status == "not-applicable" for it in results)
     if writes_calls and lacks_parser and _CALLS in EVIDENCE[purpose]:
         yield "whether calls can be read back, since no parser could be derived (--parser)"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from titofuzz.data.case import Case, Message, to_json
-from titofuzz.data.messages import as_parts, make_result, media_part, say
+from titofuzz.data.messages import STANDARD_SWITCHES, as_parts, make_result, media_part, say
 from titofuzz.data.rendering import Rendered
 from titofuzz.data.report import Handling, Input, Sheet, Stop, Switch
 from titofuzz.format import specimens
@@ -28,10 +28,6 @@ _CLIENT_CALL_ID = "call_Qm7vT2xKp9LwZ4nRb8sYd3Hf"
 """The shape that OpenAI's API and the servers that copy it hand out."""
 _MEDIA = {"images": ("image", "image_url"), "audio": ("audio", "input_audio"), "video": ("video",)}
 _MAX_PLACEHOLDER = 60
-_STANDARD_VALUES: dict[str, list[Any]] = {
-    "enable_thinking": [True, False],
-    "reasoning_effort": ["low", "medium", "high"],
-}
 
 
 def sheet_of(model: Model) -> Sheet:
@@ -213,7 +209,7 @@ def _switch(prober: Prober, name: str) -> Switch | None:
         return Switch([])
     known = [value for other, value in prober.dialect.switches if other == name]
     by_output: dict[tuple[str, ...], list[str]] = {}
-    for text, value in {to_json(it): it for it in (*known, *_STANDARD_VALUES.get(name, ()))}.items():
+    for text, value in {to_json(it): it for it in (*known, *STANDARD_SWITCHES.get(name, ()))}.items():
         if any(output := outputs({name: value})):
             by_output.setdefault(output, []).append(text)
     unset = outputs({})
