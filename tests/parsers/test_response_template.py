@@ -4,6 +4,7 @@ import json
 import warnings
 
 import pytest
+from transformers.utils.chat_parsing.content_parsers import CONTENT_PARSERS
 
 import titofuzz
 
@@ -66,6 +67,8 @@ def with_parser(source):
 
 
 def test_replies_come_back(written_as, notation):
+    if notation == "python-list" and "python-call-list" not in CONTENT_PARSERS:
+        pytest.skip("this transformers cannot read Python's escapes")
     tokenizer = with_parser(written_as(notation))
     first = reply(calls=[("ping", {})], reasoning_content="Old.")
     history = [USER, first, {"role": "tool", "content": "pong"}]
