@@ -151,7 +151,7 @@ def test_reasoning_markup_holds_no_plain_word(template_file):
 @pytest.mark.parametrize(
     "source",
     [
-        "{% for m in messages if m.role in ('query', 'document') %}<|{{ m.role }}|>{{ m.content }}{% endfor %}<|score|>",
+        "{% for m in messages if m.role in ('query', 'document') %}<|{{ m.role }}|>{{ m.content }}{% endfor %}<|p|>",
         "<|ask|>{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}<|end|><|verdict|>",
     ],
 )

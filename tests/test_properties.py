@@ -2,6 +2,9 @@
 
 import pytest
 
+from titofuzz import load_model, violations
+from titofuzz.strategies.ladder import conversation
+
 TEXT = "{{- text_of(message.content) + '<|im_end|>' -}}"
 REPLY = "{{- text_of(message.content) -}}"
 CALLS = "for call in message.tool_calls or []"
@@ -347,7 +350,8 @@ def test_text_that_forges_no_reply_is_milder(search, template_file):
         ),
         (
             TEXT,
-            "{{ text_of(message.content) + ('' if message.role == 'tool' and not loop.last and loop.nextitem.role == 'tool' else '<|im_end|>') }}",
+            "{{ text_of(message.content) + ('' if message.role == 'tool' and not loop.last"
+            " and loop.nextitem.role == 'tool' else '<|im_end|>') }}",
         ),
     )
     findings = search(template, "unforgeable")["unforgeable"].findings
@@ -421,7 +425,8 @@ def test_each_lost_schema_keyword_is_named(search, template_file):
 
 def test_replies_that_end_in_no_token_are_a_warning_without_the_real_tokenizer(search, template_file):
     bare = template_file(
-        "{% for it in messages %}{{ it.role }}: {{ it.content }}\n{% endfor %}{{ 'assistant: ' if add_generation_prompt }}"
+        "{% for it in messages %}{{ it.role }}: {{ it.content }}\n{% endfor %}"
+        "{{ 'assistant: ' if add_generation_prompt }}"
     )
     assert [it.kind for it in search(bare, "stop-token", examples=1)["stop-token"].findings] == ["stop-unknown"]
 
