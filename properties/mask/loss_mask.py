@@ -10,7 +10,7 @@ from titofuzz.properties.preconditions import lacks_replies
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Side, Violation
-from titofuzz.subjects.subjects import mask_function_of
+from titofuzz.subjects.masks import mask_function_of
 
 NO_TAGS = Fault(
     "no-generation-tags",
