@@ -59,7 +59,7 @@ def _model_content(known: KnownModel) -> dict[str, Any]:
     findings = sorted(content["findings"], key=lambda finding: finding["id"])
     content["findings"] = [compact(it, ("fixed", "returns"), ("case", "twin")) for it in findings]
     content["pin"] = content["pin"] and compact(content["pin"], (), ("fingerprints",))
-    return compact(content, ("versions", "legacy", "pin"), ("stop_tokens", "options", "versions", "checked"))
+    return compact(content, ("weights", "versions", "legacy", "pin"), ("stop_tokens", "options", "versions", "checked"))
 
 
 def _layout(value: Any, indent: str = "") -> str:
@@ -126,6 +126,7 @@ def _accepted_model(
         tokenizer_hash=record.tokenizer_hash,
         stop_tokens=record.stop_tokens,
         options=options_of(record.spec),
+        weights=record.spec.weights,
         versions=versions if is_whole else known.versions,
         legacy=not templates or (known.legacy and not is_whole),
         checked=sorted(checked),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -154,13 +155,9 @@ class _Judge:
     def changes(self, results: list[Result]) -> Iterator[BaselineChange]:
         yield from (BaselineChange("changed", self.name, None, edit) for edit in self.edits.values())
         yield from self._of_format()
-        # Without the option, the property tests something of titofuzz's, and says nothing of the user's code.
-        earlier = replace(self.record.spec, **{key: self.known.options.get(key) for key in SUBJECTS})  # type: ignore[arg-type]
-        dropped = subjects_of(earlier).keys() - subjects_of(self.record.spec).keys()
         for result in results:
-            if key := next((it for it in dropped if is_called_by(result.property, it, earlier)), None):
-                remark = f"the {key} {self.known.options[key]} is no longer tested"
-                yield BaselineChange("regressed", self.name, result.property, remark)
+            if untested := self._untested(result.property):
+                yield BaselineChange("regressed", self.name, result.property, f"{untested} is no longer tested")
             elif result.asserted:
                 entries = (it for it in self.known.findings if it.property == result.property)
                 yield from filter(None, (self._of_entry(entry, result) for entry in entries))
@@ -173,6 +170,16 @@ class _Judge:
         if new and self.is_migrating:
             remark = f"the model is as it was accepted, but this release of titofuzz finds {plural(new, 'more fault')}"
             yield BaselineChange("changed", self.name, None, remark)
+
+    def _untested(self, property: str) -> str | None:
+        """Without its option, a property tests something else, and says nothing of what it found before."""
+        spec = self.record.spec
+        chosen: dict[str, Any] = {key: str(it) if (it := self.known.options.get(key)) else None for key in SUBJECTS}
+        for key in subjects_of(earlier := replace(spec, **chosen)).keys() - subjects_of(spec).keys():
+            if is_called_by(property, key, earlier):
+                return f"the {key} {chosen[key]}"
+        is_unweighed = self.known.weights and not spec.weights and property == "tokenizer-config"
+        return "what --weights reads" if is_unweighed else None
 
     def _of_format(self) -> Iterator[BaselineChange]:
         check = self.review.format

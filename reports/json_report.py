@@ -1,7 +1,9 @@
 """The JSON report."""
 
+import gc
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -16,9 +18,14 @@ from titofuzz.reports.files import LAST_RUN, prepare_state_folder, write_atomica
 from titofuzz.reports.own_code import as_typed
 from titofuzz.reports.portable import portable
 
+_last_written: list[tuple[Report, str]] = []
+
 
 def write_report(report: Report, path: Path) -> None:
-    write_atomically(path, to_text(portable(report)) + "\n")
+    """A run's report is written as the last run too, and laying out a large one takes longer than reading it."""
+    if not _last_written or _last_written[0][0] is not report:
+        _last_written[:] = [(report, to_text(portable(report)) + "\n")]
+    write_atomically(path, _last_written[0][1])
 
 
 def to_text(report: Report) -> str:
@@ -39,8 +46,12 @@ def read_named_or_last(path: Path | None) -> Report:
 
 
 def read_check_report(path: Path) -> Report:
+    return as_check_report(read_report(path), path)
+
+
+def as_check_report(report: Report, path: Path) -> Report:
     """Audits and comparisons of models have the same format, but their cells mean something else."""
-    report, wanted = read_report(path), "and this needs one of `titofuzz check`"
+    wanted = "and this needs one of `titofuzz check`"
     if report.rows is not None:
         raise UsageError(f"{path} is the report of an audit, {wanted}; run the audit again, or `shrink` a row")
     # The row of a comparison is named after both models.
@@ -55,9 +66,14 @@ def read_report(path: Path) -> Report:
 
 def jsonable(value: Any) -> Any:
     """A `default` for `json.dumps`."""
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if names := _field_names(cast(Any, type(value))):
+        return {name: getattr(value, name) for name in names}
     return as_typed(value) if callable(value) else str(value)
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else ()
 
 
 @cache
@@ -66,6 +82,19 @@ def adapter(shape: Any) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """For reading many small objects, none of them garbage. Each pass of the collector would walk them all."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collection()
 def read_stored[T](path: Path, shape: type[T], noun: str, newest_format: int) -> T:
     """A versioned JSON file that titofuzz wrote."""
     try:

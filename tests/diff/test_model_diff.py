@@ -62,6 +62,7 @@ def test_each_edit_is_one_finding_even_behind_a_difference_in_every_render(templ
 def test_a_script_fails_until_the_edit_is_undone(template_file):
     old, new = template_file(PLAIN), template_file(PLAIN, ("<|assistant|>", "<|assistant|>\n\n"))
     (finding,) = diff(old, new)["ids"].findings
+    assert (finding.blame.template, finding.blame.counterpart.template) == ("new", "old")
     assert_script_fails(finding)
     shutil.copy(old, new)
     exec(finding.script, {})
@@ -74,6 +75,24 @@ def test_a_branch_that_only_one_side_has_is_found_from_either_side(template_file
         (finding,) = diff(*pair)["ids"].findings
         assert finding.case.messages[-1]["zone"] == "north"
         assert len(finding.case.messages) <= 2
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "name | trim",
+        "name[:900]",
+        "'' if 'refund' in name else name",
+        "'' if messages | length > 9 else name",
+        "'' if messages | selectattr('tool_calls') | list | length > 2 else name",
+    ],
+)
+def test_an_edit_that_needs_a_rare_branch_and_extreme_input_at_once(template_file, output):
+    source = (
+        "{% for m in messages %}{{ m.content }}{% endfor %}{% if messages[-1].zone == 'north' %}"
+        "{% set name = messages[-1].content or '' %}{% if name is string %}[{{ name }}]{% endif %}{% endif %}"
+    )
+    assert diff(template_file(source), template_file(source, ("{{ name }}", f"{{{{ {output} }}}}")))["ids"].findings
 
 
 def test_unrelated_templates_give_only_short_conversations(template_file):

@@ -1,9 +1,10 @@
 import json
 import pickle
 import shutil
+import signal
 import sys
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -40,7 +41,7 @@ class InlinePool(nullcontext):
 
 
 @pytest.fixture
-def inline(tmp_path, monkeypatch, capsys):
+def inline(tmp_path, monkeypatch, capsys, request):
     """Runs a command line in this process and in a scratch folder. `report` is the last run's."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -48,7 +49,7 @@ def inline(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("titofuzz.cli.replay.Pool", InlinePool)
     monkeypatch.setattr("titofuzz.engine.run.draw_sketches", _draw)
     monkeypatch.setattr("titofuzz.engine.job.freeze_clock", lambda: None)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
+    request.addfinalizer(partial(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM)))
 
     def run(line):
         status, last = main(line.split()), Path(".titofuzz/last-run.json")

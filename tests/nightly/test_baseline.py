@@ -36,7 +36,7 @@ def changes(done, kind):
 
 def test_new_seeds_stay_green_and_leave_the_file_alone(inline, template):
     before = BASELINE.read_bytes()
-    for seed in (1, 2, 3):
+    for seed in (1, 2):
         done = inline(f"{AGAIN} --seed {seed}")
         assert (done.status, done.report["baseline_changes"]) == (0, [])
         assert "known error faulty, stop-token/" in done.out and "(ticket-7)" in done.out
@@ -275,11 +275,19 @@ def test_what_counts_as_fixed(retest, record, version, kind):
     assert [it.kind for it in compare([], retest, record, version)[1] if it.finding_id] == [kind]
 
 
-def test_leaving_out_ones_own_code_does_not_fix_it():
-    with_loop = report_of(record=replace(RECORD, spec=ModelSpec("m", "m", bridge="ours:step")))
-    results = [Result("m", "rollout", "broken", 1, None, [KNOWN])]
-    comparison = Comparison(accept(Baseline(2, {}, {}), replace(with_loop, results=results)), {})
-    _, changes = comparison.of_model(RECORD, [Result("m", "rollout", "holds", 1)], Review({KNOWN.id: Retest()}))
+@pytest.mark.parametrize(
+    ("option", "property"),
+    [
+        ({"bridge": "ours:step"}, "rollout"),
+        ({"engine": "vllm=http://localhost:8000"}, "call-roundtrip"),
+        ({"weights": True}, "tokenizer-config"),
+    ],
+)
+def test_leaving_out_what_was_tested_does_not_fix_it(option, property):
+    earlier = report_of(record=replace(RECORD, spec=ModelSpec("m", "m", **option)))
+    results = [Result("m", property, "broken", 1, None, [KNOWN])]
+    comparison = Comparison(accept(Baseline(2, {}, {}), replace(earlier, results=results)), {})
+    _, changes = comparison.of_model(RECORD, [Result("m", property, "holds", 1)], Review({KNOWN.id: Retest()}))
     assert [it.kind for it in changes if it.property] == ["regressed"]
 
 

@@ -42,7 +42,7 @@ def roles(case):
     return [message["role"] for message in case.messages]
 
 
-def test_a_changed_header_is_red_until_it_is_accepted(inline, model_copy):
+def test_a_changed_header_is_red_until_it_is_accepted(inline, model_copy, python, tmp_path):
     template = model_copy("chatml", "model") / "chat_template.jinja"
     inline(CHECK)
     assert "pinned the format of model" in inline("baseline").out
@@ -53,10 +53,14 @@ def test_a_changed_header_is_red_until_it_is_accepted(inline, model_copy):
     assert report.exit_status() == 1 and roles(change.example.case) == ["user", "assistant", "tool"]
     with pytest.raises(AssertionError, match="the ids differ"):
         exec(change.example.script, {})
-    done = inline(AGAIN)
-    assert done.status == 1 and '"tool" became "function"' in done.out
+    Path("zoo.toml").write_text('baseline = "titofuzz-baseline.json"\nmodels.model = "model"')
+    tested = python("-m", "pytest", "zoo.toml", "-k", "stop-token", "--titofuzz-examples=5", cwd=tmp_path)
+    assert tested.returncode == 1 and '"tool" became "function"' in tested.stdout
     inline("baseline")
     assert inline(AGAIN).status == 0
+    edit(template, *RENAMED_HEADER[::-1])
+    done = inline(AGAIN)
+    assert done.status == 1 and '"function" became "tool"' in done.out
 
 
 def test_deleted_generation_tags_show_in_the_mask(template_file):

@@ -6,7 +6,7 @@ from pathlib import Path
 from titofuzz.cli.verdict import conclude, open_terminal
 from titofuzz.data.report import Exit, Report
 from titofuzz.reports.audit import print_audit
-from titofuzz.reports.json_report import read_check_report, read_report
+from titofuzz.reports.json_report import as_check_report, read_report
 from titofuzz.reports.matrix import rows_of
 from titofuzz.reports.merging import merge
 from titofuzz.reports.outputs import write_outputs
@@ -32,4 +32,4 @@ def run(arguments: Namespace) -> Exit:
 
 def _read(path: Path) -> Report:
     report = read_report(path)
-    return read_check_report(path) if report.rows is None else report
+    return as_check_report(report, path) if report.rows is None else report

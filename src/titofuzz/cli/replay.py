@@ -4,6 +4,7 @@ A report is data. It says which models to load, but code is run only if the comm
 """
 
 import os
+import sys
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ from titofuzz.reports.json_report import read_named_or_last
 from titofuzz.reports.matrix import rows_of
 from titofuzz.reports.own_code import SUBJECTS, is_called_by, is_own_code, subjects_of
 from titofuzz.reports.terminal import Terminal, make_console
-from titofuzz.reports.text import plural
+from titofuzz.reports.text import plural, printable_lines
 
 
 def run(arguments: Namespace) -> Exit:
@@ -37,7 +38,8 @@ def run(arguments: Namespace) -> Exit:
     if arguments.script:
         if len(chosen) != 1:
             raise UsageError(f"--script needs one finding, and {len(chosen)} match; narrow it with --model and --id")
-        print(chosen[0][1].script, end="")
+        script = chosen[0][1].script
+        print(printable_lines(script) if sys.stdout.isatty() else script, end="")
         return Exit.CLEAN
     terminal = Terminal(make_console())
     if not chosen:

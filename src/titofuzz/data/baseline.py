@@ -59,6 +59,8 @@ class KnownModel(_Edited):
     stop_tokens: list[str] | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """The zoo entry's keywords, stop tokens and code under test."""
+    weights: bool = False
+    """Its embeddings were checked too."""
     versions: dict[str, str] | None = None
     """Of the libraries that it was accepted under, where they are not those of the whole baseline."""
     legacy: bool = False

@@ -27,6 +27,7 @@ from titofuzz.models.library import freeze_clock
 from titofuzz.models.loading import load_model
 from titofuzz.models.model import Model
 from titofuzz.properties import Property
+from titofuzz.reports.baseline import options_of
 from titofuzz.reports.own_code import SUBJECTS
 from titofuzz.subjects.engines import disconnecting
 
@@ -78,6 +79,8 @@ class CheckModel:
             if not it.fixed
         }
         keywords, pin = known.options.get("kwargs") or {}, known.pin
+        if keywords == options_of(self.spec).get("kwargs"):  # A date, for one, reads back from JSON as a string.
+            keywords = self.spec.kwargs
         check = check_format(model, record, pin, keywords, self.settings, sketches, link.pulse) if pin else None
         return Checked(record, results, Review(retests, check))
 
