@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from titofuzz.data.case import Case
 from titofuzz.data.messages import reasoning_of
+from titofuzz.format.chat_format import per_model
 from titofuzz.models.model import Model
 from titofuzz.properties.parity import faults
 from titofuzz.properties.parity.cases import own_cases
@@ -54,13 +55,27 @@ def parity(trial: Trial) -> Outcomes:
         yield violation_of(model, comparison, difference)
     if not comparison.differences and (comparison.plain.ok or comparer(model).renders_at_all):
         yield HELD
-    if comparison.explainer and any(map(reasoning_of, case.messages)) and not _reasoning_lost(comparison):
-        for name in trial.some(OTHER_REASONING_NAMES):
-            if not _transformers_reads(model, comparison, name):
-                continue
+    # Which names an engine knows hardly depends on the conversation, so each shape of one is tried once.
+    if comparison.explainer and not _reasoning_lost(comparison):
+        yield from _under_other_names(model, comparison, trial.thorough)
+
+
+def _under_other_names(model: Model, comparison: Comparison, thorough: bool) -> Outcomes:
+    case, tried = comparison.case, _tried_under_other_names(model)
+    shape = tuple((message["role"], bool(reasoning_of(message))) for message in case.messages)
+    if not any(map(reasoning_of, case.messages)) or (shape in tried and not thorough):
+        return
+    for name in OTHER_REASONING_NAMES:
+        if _transformers_reads(model, comparison, name):
+            tried.add(shape)
             renamed = comparer(model).compare(case, request_for(case, model, reasoning_as=name))
             if lost := _reasoning_lost(renamed):
                 yield violation_of(model, renamed, replace(lost, fault=faults.REASONING_NAME))
+
+
+@per_model
+def _tried_under_other_names(_: Model) -> set[tuple[tuple[str, bool], ...]]:
+    return set()
 
 
 def _is_too_long(model: Model, case: Case) -> bool:

@@ -178,7 +178,7 @@ def test_a_run_from_report_to_replay(serve, vllm, cli, tmp_path):
     assert "parity/developer-role" in done.stdout
     assert {path for path, *_ in server.seen} == {"/v1/models", "/version", "/tokenize", RENDER}
     assert {login for *_, login in server.seen} == {"Basic c2FtOmh1bnRlcjI="}
-    assert cli("baseline", "update", "--baseline", "known.json").returncode == 0
+    assert cli("baseline", "r.json", "--baseline", "known.json").returncode == 0
     written = [it.read_text(encoding="utf-8") for it in tmp_path.rglob("*") if it.is_file()]
     assert len(written) >= 5
     assert not any(
