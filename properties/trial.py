@@ -138,11 +138,6 @@ class Trial:
         return Marked(self._render, self.case, self.slots, self.awaits_reply)
 
     @cached_property
-    def tagged(self) -> Any:  # TEMPORARY
-        self.marked.tags = self.marked.marks  # type: ignore[attr-defined]
-        return self.marked
-
-    @cached_property
     def thoughtless(self) -> "Trial | None":
         """The same conversation with no reasoning in it, if it has any."""
         case = without_reasoning(self.case, self.model)

@@ -7,7 +7,7 @@ from typing import Any
 
 from titofuzz.data.case import Path, to_json
 from titofuzz.data.messages import arguments_of, calls_of
-from titofuzz.data.sequences import squeeze
+from titofuzz.data.sequences import shared_length, squeeze
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
@@ -67,7 +67,8 @@ def _shows(
 ) -> Violation:
     script = f"""rendered = "" if refuses(messages{trial.how}) else text(messages{trial.how})
 assert rendered.count({excerpt!r}) <= {allowed}, rendered"""
-    return Violation(fault, role, field, script, [side("render", trial.whole)], excerpt=excerpt)
+    mark = shared_length(trial.whole.ids, trial.model.encode(trial.whole.text.rpartition(excerpt)[0]))
+    return Violation(fault, role, field, script, [side("render", trial.whole)], mark, excerpt=excerpt)
 
 
 def _structured_values(trial: Trial) -> Iterator[tuple[Fault, str, str, Path, Any]]:

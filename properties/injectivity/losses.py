@@ -1,8 +1,11 @@
 """The ways in which part of a conversation fails to reach the ids, and how to tell which it was."""
 
+from itertools import product
+
 from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import calls_of, text_of
 from titofuzz.data.slots import Slot
+from titofuzz.format import specimens
 from titofuzz.format.dialect import Support
 from titofuzz.format.marks import fresh_marks, mark
 from titofuzz.properties.injectivity.changes import (
@@ -54,7 +57,7 @@ NO_ROOM_TO_REASON = Fault(
     "Render the reasoning of every turn that the model is trained on.",
     once=True,
     severity="warning",
-    excuse="the other kind of turn shows its reasoning, and this kind has no frame for any",
+    excuse="the same reasoning shows in another kind of turn or with a tool list, and here it has no frame",
     workaround="keep such reasoning out of the data",
     hurts=("rl", "sft"),
     in_data="error",
@@ -233,8 +236,11 @@ def _classify_reasoning(trial: Trial, slot: Slot) -> Fault:
     if not text or (slot.field == "reasoning" and text != model.render(as_last.put(slot.path, REMOVE)).text):
         return VANISHES  # The frame is there, and the value is not.
     own = trial.case.kwargs
-    for kwargs in ({}, *(base | {name: value} for base in (own, {}) for name, value in dialect.switches)):
-        if word in model.render(Case(as_last.messages, as_last.tools, kwargs)).text:
+    settings = ({}, *(base | {name: value} for base in (own, {}) for name, value in dialect.switches))
+    for tools, kwargs in product((as_last.tools, as_last.tools or specimens.tools), settings):
+        if word in model.render(Case(as_last.messages, tools, kwargs)).text:
+            if kwargs == own:
+                return NO_ROOM_TO_REASON
             is_thinking_switch = model.framing(kwargs).generation_prompt != trial.framing.generation_prompt
             return REASONING_OFF if kwargs or is_thinking_switch else SWITCHED_OFF
     shape = "call" if calls_of(as_last.messages[-1]) else "reply"

@@ -139,7 +139,7 @@ def _why(turn: Turn) -> Fault:
         return RARE_SEAM if is_rare else SEAM
     if rewrite := after_finishing(turn):
         return _REWRITES.get(rewrite, HISTORY)
-    if squeeze(closed).startswith(squeeze(prompt)):
+    if squeeze(closed).startswith(squeeze(prompt)) and not model.think_markup.search(text_of(turn.message)):
         return WHITESPACE
     if not _has_whole_header(turn):
         return HEADER

@@ -124,7 +124,7 @@ def _parts_at_last_user(turn: Turn, judge: Judge, anywhere_in_it: bool) -> bool:
     shown = [
         (slot.path[1], word)
         for slot, word in marked.marks
-        if slot.role in ("user", "assistant", "tool") and slot.field == "content" and word in before.text
+        if slot.role in ("user", "assistant", "tool") and slot.field in ("content", "name") and word in before.text
     ]
     in_history = len(kept) < len(again.prompt.text.rstrip()) - len(header)
     following = MARKER.sub("", MARK.split(before.text[len(kept) : len(again.prompt.text)])[0])

@@ -17,6 +17,7 @@ Cause = tuple[Place, str]
 _MAX_FORCED = 60
 _FIELD_DEPTH = {"messages": 2, "tools": 1, "kwargs": 1}
 """A path longer than this is inside one message, or is a tool or a document."""
+RAISED = "this line raised"
 _WROTE = "this line wrote the text"
 
 
@@ -49,7 +50,7 @@ def blame_difference(model: Model, left: Rendered, right: Rendered) -> Cause | N
 
 def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause | None:
     if violation.place is not None:
-        return violation.place, "this line raised"
+        return violation.place, RAISED
     if not renders:
         return None
     first = renders[0]
@@ -130,7 +131,10 @@ def _decisions_near(recorded: Trace, path: Path, since: int) -> list[int]:
 def _blame_text(model: Model, rendered: Rendered, path: Path) -> Cause | None:
     """The line that writes a text, as a mark in its place shows."""
     word = next(fresh_marks(rendered.case))
-    is_text = path[0] != "messages" or isinstance(rendered.case.get(path), str)
+    try:
+        is_text = isinstance(rendered.case.get(path), str)
+    except LookupError:  # The path names a key, which a forgery has replaced.
+        return None
     marked = model.render(rendered.case.put(path, word if is_text else as_parts(word)), rendered.prompt)
     if word not in marked.text:
         return None

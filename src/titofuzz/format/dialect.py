@@ -85,12 +85,6 @@ class Dialect:
     def shows_replies(self) -> bool:
         return self.prefill is Support.SUPPORTED
 
-    @property
-    def is_for_another_task(self) -> bool:
-        return bool(self.other_task)  # TEMPORARY
-
-    has_epilogue = quotes_chat = is_for_another_task  # TEMPORARY
-
     def complete(self, case: Case) -> Case:
         """Adds a specimen's system message or tool list, where the template cannot do without."""
         has_calls = any(message.get("tool_calls") for message in case.messages)

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from titofuzz.data.case import Case, Message, Tool
-from titofuzz.data.messages import calls_of, make_result, say
+from titofuzz.data.messages import calls_of, make_result, make_tool, say
 from titofuzz.data.rendering import Rendered
 from titofuzz.data.sequences import first_of, shared_length, starts_with
 from titofuzz.format import specimens
+from titofuzz.format.dialect import Support
 from titofuzz.format.marks import MARK, between, fresh_marks, mark, with_end_marked
 from titofuzz.format.seams import Seams
 
@@ -99,8 +100,9 @@ class Framing:
         return self._delimiters[roles]
 
     def render_texts(self, turns: Sequence[tuple[str, str]]) -> Rendered:
-        """Exactly these roles and texts, with nothing added that the template may need."""
-        case = self.model.dialect.express(Case([say(role, text) for role, text in turns], None, self.kwargs))
+        """Exactly these roles and texts. A template that needs a tool list gets one that holds no mark."""
+        tools = [make_tool("f", "e", {}, [])] if self.model.dialect.needs_tools else None
+        case = self.model.dialect.express(Case([say(role, text) for role, text in turns], tools, self.kwargs))
         return self.model.render(case, turns[-1][0] != "assistant")
 
     def is_generation_prompt(self, prompt: Rendered, ending: str) -> bool:
@@ -220,7 +222,8 @@ class Span:
     def next_header(self) -> int | None:
         """For a reply with no stop token of its own: the stop id that opens the answer to it, if there is one."""
         model, case, word = self.framing.model, self.closed.case, next(fresh_marks(self.closed.case))
-        answers = [make_result(call, word) for call in calls_of(self.message)] or [say("user", word)]
+        calls = calls_of(self.message) if model.dialect.calls is model.dialect.results is Support.SUPPORTED else []
+        answers = [make_result(call, word) for call in calls] or [say("user", word)]
         answered = case.with_messages([*case.messages, *map(model.dialect.express_message, answers)])
         before = model.render(answered, True).text.partition(word)[0]
         headers = list(model.stop_text.finditer(before))

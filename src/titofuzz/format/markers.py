@@ -14,9 +14,6 @@ MARKER = re.compile(
     """,
     re.VERBOSE,
 )
-ABOUT_REASONING = re.compile(r"think|thought|reason", re.IGNORECASE)
-_ENDING = re.compile(r"end|eo[stm]|stop|close|return|^</|^\[/|^◁/|^<\w+\|>$|^\[e~", re.IGNORECASE)
-_OPENING = re.compile(r"start|begin|header", re.IGNORECASE)
 
 
 def markers_in(texts: Iterable[str]) -> list[str]:
@@ -30,10 +27,6 @@ def is_closing_tag(marker: str) -> bool:
 def are_partners(one: str, other: str) -> bool:
     """Whether two markers differ in punctuation alone, as a tag and its closing tag do."""
     return one != other and re.sub(r"\W", "", one) == re.sub(r"\W", "", other) != ""
-
-
-def reads_as_ending(marker: str) -> bool:
-    return bool(_ENDING.search(marker)) and not _OPENING.search(marker)
 
 
 def any_of(texts: Iterable[str]) -> re.Pattern[str]:

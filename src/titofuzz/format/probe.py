@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -294,15 +295,17 @@ _THINKING = {
 
 def _learn_reasoning(prober: Prober) -> None:
     settings: list[dict[str, Any]] = [{}, *({name: value} for name, value in prober.dialect.switches)]
-    for kwargs, name in product(settings, REASONING_FIELDS):
+    # Some templates keep reasoning only where there is a tool list.
+    tool_lists = [None, *[specimens.tools] * (not set(REASONING_FIELDS).isdisjoint(prober.clues.keys))]
+    for tools, kwargs, name in product(tool_lists, settings, REASONING_FIELDS):
         prober.learn(reasoning_field=name)
-        shown = {kind: prober.render(specimens.user, turn, kwargs=kwargs).text for kind, turn in _THINKING.items()}
+        render = partial(prober.render, specimens.user, tools=tools, kwargs=kwargs)
+        shown = {kind: render(turn).text for kind, turn in _THINKING.items()}
         if kinds := frozenset(kind for kind, text in shown.items() if specimens.REASONING in text):
             preamble = {**specimens.calling, "content": specimens.REASONING}
             prober.learn(
                 reasoning_shown_on=kinds,
-                preamble_is_reasoning="call" in kinds
-                and prober.render(specimens.user, preamble, kwargs=kwargs).text == shown["call"],
+                preamble_is_reasoning="call" in kinds and render(preamble).text == shown["call"],
                 calls_need_tools=prober.dialect.calls_need_tools or _kept_only_with_tools(prober, kwargs),
             )
             framed = Framed(kwargs, shown[max(kinds)], "reply" not in kinds)

@@ -14,6 +14,7 @@ from titofuzz.format.marks import MARK, between
 if TYPE_CHECKING:
     from titofuzz.format.probe import Prober
 
+_LABEL = re.compile(r"(?!zq)(\w*)\s*")
 _PIECES = re.compile(f"({MARKER.pattern})", re.VERBOSE)
 
 
@@ -61,8 +62,9 @@ def _prefilled(prober: "Prober", kwargs: dict[str, Any], known: list[str]) -> It
     ending, old = between(prompt.text, specimens.USER), _old_lead(prober, kwargs)
     for text in (ending, old, between(finished, specimens.USER, specimens.REPLY)):
         for one, other in pairwise(MARKER.finditer(text)):
-            if are_partners(one[0], other[0]) and not text[one.end() : other.start()].strip():
-                yield from (one[0], other[0])
+            # The opening marker may have a label attached.
+            if are_partners(one[0], other[0]) and (label := _LABEL.fullmatch(text, one.end(), other.start())):
+                yield from (one[0], one[0] + label[1], other[0])
     added = MARKER.findall(prompt.text[shared_length(prompt.text, prober.render_case(prompt.case).text) :])
     ours, theirs = MARKER.findall(ending), MARKER.findall(old)
     shared = shared_length(ours, theirs)

@@ -43,7 +43,6 @@ class Model(ChatFormat):
         self.origin = origin or Origin()
         self.stand_in = self.origin.stand_in
         self.templates = templates or compile_templates(tokenizer.chat_template)
-        self.memo: dict[Any, Any] = {}
         clues = merge([template.clues for template in self.templates.values()])
         kwargs = (placeholder_tokens(clues) if self.stand_in else {}) | self.spec.kwargs
         self.renderer = Renderer(tokenizer, self.templates, kwargs, self.encode)
