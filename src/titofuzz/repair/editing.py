@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding
+from titofuzz.data.messages import is_valid
 from titofuzz.data.rendering import Rendered
 from titofuzz.errors import LoadError
 from titofuzz.models.model import Model
@@ -54,12 +55,26 @@ class Draft(NamedTuple):
         return self.applied[-1].step.variant.model if self.applied else self.original
 
     def culprit(self, case: Case, prompt: bool) -> str | None:
-        """The first repair that changes this render although it was sound."""
+        """The first repair that changes this render although it was sound.
+
+        Of what is no conversation at all, such as the search's guesses, none can say whether it was.
+        """
+        judged = _with_standard_calls(case)
         for name, before, step in self.applied:
             old, new = before.render(case, prompt), step.variant.render(case, prompt)
-            if not is_same(old, new) and not step.is_unsound(before.render, case, prompt):
+            if not is_same(old, new) and is_valid(judged) and not step.is_unsound(before.render, judged, prompt):
                 return name
         return None
+
+
+def _with_standard_calls(case: Case) -> Case:
+    """Many templates also take a call that is not wrapped in `function`."""
+    for at, message in enumerate(case.messages):
+        calls = message.get("tool_calls")
+        for number, call in enumerate(calls if isinstance(calls, list) else ()):
+            if isinstance(call, dict) and "function" not in call:
+                case = case.put(("messages", at, "tool_calls", number), call | {"function": call})
+    return case
 
 
 def edit(
