@@ -16,6 +16,7 @@ _PROOF = (
 # Each shortcut takes a while to set up, which a program that encodes little should not wait for.
 _CHARACTERS_BEFORE_WORDS = 2_000
 _CHARACTERS_BEFORE_FASTOKENS = 200_000
+_LONG_TEXT = 500
 _TEXTS_COMPARED = 200
 _MAX_WORDS = 200_000
 _LONGEST_WORD = 64
@@ -65,13 +66,14 @@ class QuickEncoder:
     def __init__(self, backend: Any) -> None:
         self._pipeline = Pipeline(backend)
         self._words, self._fastokens = Words(self._pipeline), Fastokens(self._pipeline)
-        self._characters = 0
+        self._characters = self._in_long_texts = 0
 
     def encode(self, text: str) -> list[int]:
         self._characters += len(text)
+        self._in_long_texts += len(text) if len(text) >= _LONG_TEXT else 0
         if self._characters < _CHARACTERS_BEFORE_WORDS:
             return self._pipeline.encode(text)
-        ids = self._fastokens.encode(text) if self._characters > _CHARACTERS_BEFORE_FASTOKENS else None
+        ids = self._fastokens.encode(text) if self._in_long_texts > _CHARACTERS_BEFORE_FASTOKENS else None
         return self._words.encode(text) if ids is None else ids
 
 
