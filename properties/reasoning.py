@@ -5,6 +5,14 @@ from titofuzz.data.messages import calls_of
 from titofuzz.data.sequences import squeeze
 from titofuzz.data.slots import Slot, message_slots
 from titofuzz.models.model import Model
+from titofuzz.properties.violation import Fault
+
+MARKUP = Fault(
+    "reasoning-markup",
+    "reasoning markup in a text is interpreted, not kept",
+    severity="note",
+    excuse="the same text without the markup comes through",
+)
 
 
 def is_reasoning(slot: Slot, case: Case, model: Model) -> bool:

@@ -19,7 +19,7 @@ from titofuzz.strategies.twists import DOCUMENTS, TWISTS
 
 OTHER_NAME = Fault(
     "switch-ignored",
-    "{subject}",
+    "a standard switch is ignored, because the template has its own name for it: {subject}",
     "Read the standard name too.",
     severity="warning",
     excuse="the template's own name for the switch works",
@@ -27,7 +27,7 @@ OTHER_NAME = Fault(
 )
 MAPPED = Fault(
     "switch-mapped",
-    "{subject} give the same prompt, without a word",
+    "a standard switch gives the same prompt for different values: {subject}",
     "Give each standard value its own effect, or refuse those that have none.",
     severity="warning",
     excuse="the switch is read, and only these values are not told apart",
@@ -136,11 +136,11 @@ def _switch_works(trial: Trial, name: str) -> Violation | None:
         return HELD
     twin, is_ignored = case.put(path, alike[0]), len(alike) + 1 == len(STANDARD_SWITCHES[name])
     if is_ignored and (own := _own_name_for(trial.model, name)):
-        subject = f"{name} is ignored, because the template calls that switch {own}"
+        subject = f"{name} is called {own}"
         return _collision(trial, OTHER_NAME, twin, field=name, subject=subject)
     if isinstance(value, str) and any(key == name for key, _ in dialect.switches):
         values = " and ".join(it for it in STANDARD_SWITCHES[name] if it == value or it in alike)
-        return _collision(trial, MAPPED, twin, field=name, subject=f"the values {values} of {name}")
+        return _collision(trial, MAPPED, twin, field=name, subject=f"{name} {values}")
     return HELD
 
 

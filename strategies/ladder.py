@@ -64,7 +64,7 @@ def ladder(dialect: Dialect) -> Iterator[Case]:
     bases = [conversation("ua"), conversation("suau"), conversation("u1a", tools=True, reasoning=True)]
     bases = [fit(base, dialect) for base in (*bases, conversation("u2", tools=needs_tools))]
     for twist in TWISTS.values():
-        yield from _twisted(twist, bases, dialect)
+        yield from () if twist.is_bulky else _twisted(twist, bases, dialect)
     # An id can only be mistaken for an earlier one in a second round.
     yield from _twisted(TWISTS["call-id"], [fit(conversation("u11", tools=needs_tools), dialect)], dialect)
 

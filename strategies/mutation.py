@@ -10,7 +10,7 @@ from titofuzz.strategies.texts import SENTENCES
 from titofuzz.strategies.twists import TWISTS
 
 _MAX_MESSAGES = 24
-_TWISTS = list(TWISTS.values())
+_TWISTS = [twist for twist in TWISTS.values() if not twist.is_bulky]
 
 
 def mutate(case: Case, mate: Case, dialect: Dialect, random: Random) -> Case:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from titofuzz.data.case import REMOVE, Case, Message, Path, to_json
+from titofuzz.data.case import REMOVE, Case, Message, Path, Tool, to_json
 from titofuzz.data.finding import Tier
-from titofuzz.data.messages import arguments_of, as_parts, calls_of, media_part, say
+from titofuzz.data.messages import arguments_of, as_parts, calls_of, make_call, make_result, make_tool, media_part, say
 from titofuzz.data.slots import slots_of
-from titofuzz.format.dialect import Dialect
+from titofuzz.format.dialect import Dialect, Support
 from titofuzz.strategies import texts
 from titofuzz.strategies.tools import (
     ARGUMENT_VALUES,
@@ -21,6 +21,7 @@ from titofuzz.strategies.tools import (
     with_definitions,
 )
 
+_MAX_COUNT = 64
 DOCUMENTS = [{"title": "t", "text": "d"}, {"title": "u", "text": "e"}]
 _CODE = ("    return x", "\tif x:\n\t\ty()\n", "print('a', \"b\\n\")")
 
@@ -33,6 +34,8 @@ class Twist:
     """What may replace the value at a site."""
     in_ladder: int | None = None
     """How many of those the ladder takes at each site, if not as many as for others of its tier."""
+    is_bulky: bool = False
+    """It makes a case many times as costly. Only draws use it, since the ladder has such shapes of its own."""
 
     def apply(self, case: Case, dialect: Dialect, site: int, value: int) -> Case:
         """Any two numbers pick a site and a value. A case with no place for the twist comes back as it is."""
@@ -171,6 +174,46 @@ def _repeated(messages: list[Message], _: Dialect) -> Sequence[Any]:
     return [[first if message["role"] == "user" else message for message in messages]]
 
 
+def _counts(dialect: Dialect) -> list[int]:
+    """Some sizes, and one past each count that the template may compare with."""
+    return sorted({4, 9, *(number + 1 for number in dialect.numbers if number <= _MAX_COUNT)})
+
+
+def _deepened(messages: list[Message], dialect: Dialect) -> Sequence[Any]:
+    """Plain exchanges before the first user turn."""
+    first = next((at for at, message in enumerate(messages) if message["role"] == "user"), 0)
+    if len(messages) > _MAX_COUNT or dialect.multi_turn is Support.REFUSED:
+        return []
+    exchanges = [say(role, f"{role[0]}{number}") for number in range(_MAX_COUNT + 1) for role in ("user", "assistant")]
+    added = (map(dialect.express_message, exchanges[: 2 * count]) for count in _counts(dialect))
+    return [[*messages[:first], *it, *messages[first:]] for it in added]
+
+
+def _with_more_calls(messages: list[Message], dialect: Dialect) -> Sequence[Any]:
+    """The first turn with calls gets more, each answered if its own are."""
+    at = next(at for at, message in enumerate(messages) if calls_of(message))
+    is_answered = [message["role"] for message in messages[at + 1 : at + 2]] == ["tool"]
+    variants = []
+    for count in _counts(dialect) if dialect.parallel_calls.usable and len(messages) < _MAX_COUNT else ():
+        calls = [make_call("g", {"x": f"v{number}"}, 90_000 + 100 * len(messages) + number) for number in range(count)]
+        calling = dialect.express_message(messages[at] | {"tool_calls": calls})["tool_calls"] + calls_of(messages[at])
+        results = [dialect.express_message(make_result(it, f"r{it['id']}")) for it in calls if is_answered]
+        variants.append([*messages[:at], messages[at] | {"tool_calls": calling}, *results, *messages[at + 1 :]])
+    return variants
+
+
+def _with_more_tools(tools: list[Tool] | None, dialect: Dialect) -> Sequence[Any]:
+    if not tools or len(tools) > _MAX_COUNT:
+        return []
+    names = (f"g{len(tools)}_{number}" for number in range(_MAX_COUNT + 1))
+    more = [make_tool(name, "e", {}, []) for name in names]
+    return [tools + more[:count] for count in _counts(dialect)]
+
+
+def _ending_in_call(messages: list[Message], _: Dialect) -> Sequence[Any]:
+    return [messages[: at + 1] for at, message in enumerate(messages) if calls_of(message)]
+
+
 def _schemas(schemas: Sequence[dict[str, Any]]) -> Callable[[Any, Dialect], Sequence[Any]]:
     return lambda _, __: [{**schema, "description": "d"} for schema in schemas]
 
@@ -242,6 +285,10 @@ TWISTS: dict[str, Twist] = {
     "keyword": Twist("plain", _texts, texts.with_keywords),
     "length": Twist("plain", _texts, texts.lengthened),
     "repetition": Twist("plain", _root("messages"), _repeated),
+    "depth": Twist("plain", _root("messages"), _deepened, is_bulky=True),
+    "width": Twist("plain", _root_with_calls, _with_more_calls, is_bulky=True),
+    "more-tools": Twist("plain", _root("tools"), _with_more_tools, is_bulky=True),
+    "pending-call": Twist("plain", _root_with_calls, _ending_in_call),
     "content-form": Twist("wire", _messages(_has_content, "content"), _other_content_form),
     "argument-form": Twist("wire", _calls("function"), _other_argument_form),
     "empty-field": Twist("wire", _messages(_has_role("assistant")), _empty_forms),

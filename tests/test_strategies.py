@@ -1,5 +1,7 @@
 """The public strategies, as a user's own `@given` sees them."""
 
+from itertools import product
+
 import pytest
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
@@ -7,7 +9,11 @@ from hypothesis import strategies as st
 import titofuzz
 from titofuzz import strategies
 from titofuzz.data.messages import calls_of, is_valid
-from titofuzz.strategies.traits import tier_of, traits_of
+from titofuzz.engine.draws import draw_sketches
+from titofuzz.strategies.ladder import ladder
+from titofuzz.strategies.sketch import Sketch
+from titofuzz.strategies.traits import UNSUPPORTED, tier_of, traits_of
+from titofuzz.strategies.twists import TWISTS
 
 TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 
@@ -65,3 +71,27 @@ def test_hypothesis_finds_and_shrinks_a_violation(model):
         return any(it.fault.kind == "control-token-turn" for it in titofuzz.violations("unforgeable", model, case))
 
     assert [message["role"] for message in find(strategies.cases(model), forged).messages] == ["user", "assistant"]
+
+
+def test_a_drawn_conversation_and_one_twist_reach_every_trait_that_the_ladder_has(template_file):
+    """Users' own tests get only the strategies, which are made of those two."""
+    picky = "{{ call.id }}{{ documents | tojson if documents }}{{ '!' if reasoning_effort == 'high' }}{{ message.thinking }}"
+    model = titofuzz.load_model(template_file("builtin:chatml", ("{%- set arguments", picky + "{%- set arguments")))
+    drawn = sorted((it.plain for it in draw_sketches(0, 80)), key=lambda case: -len(traits_of(case, model)))[:2]
+    twists = product(drawn, TWISTS, range(3), range(16))
+    reached = [Sketch(case, (tuple(twist),)).bind(model.dialect) for case, *twist in twists]
+    on_ladder = list(ladder(model.dialect))
+    assert {it for case in on_ladder for it in traits_of(case, model)} - {UNSUPPORTED} <= {
+        it for case in reached for it in traits_of(case, model)
+    }
+    for size in (lambda case: len(case.messages), lambda case: len(case.tools or ())):
+        assert max(map(size, reached)) >= max(map(size, on_ladder))
+
+
+def test_a_seeds_draws_do_not_depend_on_the_literals_of_local_modules(python, tmp_path):
+    (tmp_path / "unrelated.py").write_text("NUMBERS = [" + ", ".join(map(str, range(101, 900, 7))) + "]\n")
+    program = "from titofuzz.engine.draws import draw_sketches\nprint(draw_sketches(3, 120))\n"
+    (tmp_path / "before.py").write_text(program)
+    (tmp_path / "after.py").write_text("import unrelated\n" + program)
+    before, after = (python(name, cwd=tmp_path).stdout for name in ("before.py", "after.py"))
+    assert before == after != ""

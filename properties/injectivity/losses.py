@@ -14,8 +14,8 @@ from titofuzz.properties.injectivity.changes import (
     value_changes,
 )
 from titofuzz.properties.injectivity.schemas import is_structure
-from titofuzz.properties.reasoning import inline_reasoning_ends, is_reasoning
-from titofuzz.properties.shared_faults import MARKUP, NORMALIZED
+from titofuzz.properties.reasoning import MARKUP, inline_reasoning_ends, is_reasoning
+from titofuzz.properties.round_trip.alterations import NORMALIZED
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import Fault
 

@@ -47,7 +47,9 @@ def _name(path: Path) -> str:
 def _lost_paths(model: Model) -> list[Path]:
     base, lost = fit(conversation("u", tools=True), model.dialect), []
     for schema in (*PARAMETER_SCHEMAS, *LOOSE_SCHEMAS) if base.tools else ():
-        case: Case = base.put(_PARAMETERS, with_definitions(base.get(_PARAMETERS) | {"properties": {"x": schema}}))
+        case: Case = base.put(
+            _PARAMETERS, with_definitions(base.get(_PARAMETERS) | {"properties": {"x": {**schema, "description": "d"}}})
+        )
         text = model.render(case, True).text
         for slot in slots_of(case) if text else ():
             is_detail = slot.role == "tools" and slot.field in ("type", "required", "detail")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from titofuzz.data.sequences import squeeze
 from titofuzz.format.markers import any_of
 from titofuzz.models.model import Model
-from titofuzz.properties.shared_faults import MARKUP
+from titofuzz.properties.reasoning import MARKUP
 from titofuzz.properties.violation import Fault
 
 CHANGED = Fault("text-changed", "{subject} comes back as different text", "Write the text as it is given.")
@@ -29,7 +29,7 @@ FRAME = Fault(
     workaround="keep that word out of texts",
 )
 TRIMMED = Fault("trimmed", "whitespace around a text does not come back", severity="note")
-NORMALIZED = Fault("normalized", "text comes back in Unicode normal form C", layer="tokenizer", severity="note")
+NORMALIZED = Fault("normalized", "text is put into Unicode normal form C", layer="tokenizer", severity="note")
 ESCAPED = Fault(
     "escaped",
     "text comes back escaped, in a way that can be undone",

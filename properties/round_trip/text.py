@@ -5,7 +5,7 @@ import unicodedata
 from titofuzz.data.sequences import shared_length
 from titofuzz.models.model import Model
 from titofuzz.properties.registry import register_property
-from titofuzz.properties.shared_faults import NORMALIZED
+from titofuzz.properties.round_trip.alterations import NORMALIZED
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
