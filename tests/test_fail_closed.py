@@ -71,6 +71,7 @@ DECOYS = st.one_of(
             {"START": "{% if enable_thinking %}Reasoning: high{% endif %}"},
             {"START": "{% set limit = 64 %}{% set other = 100 %}"},
             {"PREFILL": "<think>\n"},
+            {"END": "<|open|>assistant\n<|think|><|done|>"},
             {"ID": "{{ call.id }}"},
         ]
     ),

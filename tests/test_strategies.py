@@ -75,9 +75,10 @@ def test_hypothesis_finds_and_shrinks_a_violation(model):
 
 def test_a_drawn_conversation_and_one_twist_reach_every_trait_that_the_ladder_has(template_file):
     """Users' own tests get only the strategies, which are made of those two."""
-    picky = "{{ call.id }}{{ documents | tojson if documents }}{{ '!' if reasoning_effort == 'high' }}{{ message.thinking }}"
+    picky = "{{ call.id ~ message.thinking ~ (documents or '') }}{{ '!' if reasoning_effort == 'high' }}"
     model = titofuzz.load_model(template_file("builtin:chatml", ("{%- set arguments", picky + "{%- set arguments")))
-    drawn = sorted((it.plain for it in draw_sketches(0, 80)), key=lambda case: -len(traits_of(case, model)))[:2]
+    with_system = [it.plain for it in draw_sketches(0, 120) if it.plain.messages[0]["role"] == "system"]
+    drawn = sorted(with_system, key=lambda case: -len(traits_of(case, model)))[:2]
     twists = product(drawn, TWISTS, range(3), range(16))
     reached = [Sketch(case, (tuple(twist),)).bind(model.dialect) for case, *twist in twists]
     on_ladder = list(ladder(model.dialect))

@@ -133,10 +133,12 @@ def _quoted_chat(prober: Prober) -> str | None:
     """The markers that end the prompt come after a reply too, and none before it, so the reply is inside the prompt."""
     finished, prompt = (prober.render(*it).text for it in ((specimens.user, specimens.reply), (specimens.user,)))
     lead, ending = between(finished, specimens.USER, specimens.REPLY), between(prompt, specimens.USER)
-    closing = MARKER.findall(ending)[-2:]
+    closing = MARKER.findall(ending)
     if specimens.REPLY not in finished or not closing or not lead.strip() or squeeze(ending).startswith(squeeze(lead)):
         return None
-    is_inside = closing[-1] not in lead and MARKER.findall(between(finished, specimens.REPLY))[-2:] == closing
+    # The first marker may only close the user's text. Any other before the reply is the reply's header.
+    has_header = any(marker in lead for marker in closing[1:] or closing)
+    is_inside = not has_header and MARKER.findall(between(finished, specimens.REPLY))[-2:] == closing[-2:]
     # A generation prompt that is merely missing leaves only the token that closes the user's turn.
     is_quoted = is_inside and ending.strip() != closing[-1]
     return "it quotes the conversation inside one prompt, for the model to judge" if is_quoted else None
