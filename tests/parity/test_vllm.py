@@ -106,8 +106,8 @@ def test_a_server_that_dies_is_no_fault_of_its_parser(serve, fake, model, compar
 def test_a_server_without_a_parser_is_not_asked_to_parse(serve, fake, model, compare):
     server = serve(lambda request: (400, {"error": "no parser"}) if "tools" in (request.body or ()) else fake(request))
     result = compare(model, f"vllm={server.url}", calling("text"), property="call-roundtrip")
-    assert result.status == "holds"
-    assert "vllm" not in result.reason
+    assert result.asserted
+    assert not any(path.endswith("derender") for path, *_ in server.seen)
 
 
 @pytest.mark.vllm
