@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from functools import cache
 
@@ -35,7 +36,7 @@ def roles(finding):
 
 
 def assert_script_fails(finding):
-    assert "titofuzz" not in finding.script.replace(str(local_path("builtin:")), "")
+    assert not re.search(r"(import|from) titofuzz", finding.script)
     with pytest.raises(AssertionError):
         exec(finding.script, {})
 

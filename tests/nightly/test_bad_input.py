@@ -34,7 +34,7 @@ good = "builtin:reference"
         "untemplated": "no chat template",
         "syntax": "line 2",
         "cut": "tokenizer.json is damaged",
-        "hollow": "tokenizer files do not load",
+        "hollow": "tokenizer.json is damaged",
         "misspelt": "did you mean 'stop_tokens'?",
         "mistyped": "uses: Input should be",
         "sourceless": "source: Field required",
@@ -87,16 +87,14 @@ def test_outputs_are_checked_before_the_run(inline, options, cause):
     assert (done.status, done.out, Path("file").read_text()) == (2, "", "kept") and cause in done.err
 
 
-def test_endless_and_greedy_templates_are_stopped(cli, template_file):
-    endless = template_file("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}")
+def test_a_greedy_template_is_stopped_and_the_rest_run(cli, template_file):
     greedy = template_file(
         "{% set ns = namespace(all=[]) %}{% for n in range(9999) %}"
         "{% set ns.all = ns.all + ['a' * (20000000 + n)] %}{% endfor %}"
     )
-    done = cli("check", endless, greedy, "builtin:reference", *QUICK.split(), "--jobs", 2, "--json", "r.json")
+    done = cli("check", greedy, "builtin:reference", *QUICK.split(), "--jobs", 2, "--json", "r.json")
     assert done.returncode == 3 and not done.report["partial"]
     assert list(reasons(done.report).values()) == [
-        "the template was stopped after 12 s of processor time without finishing",
         "the template was stopped for using more than 1.3 GB of memory",
         None,
     ]

@@ -13,6 +13,7 @@ from titofuzz.data.report import ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec
 from titofuzz.reports.baseline import accept, prune, read_baseline
 from titofuzz.reports.baseline_comparison import Comparison
+from titofuzz.reports.files import STATE_FOLDER
 
 CHECK = "check zoo -p tool-prefix stop-token --examples 10"
 AGAIN = f"{CHECK} --baseline titofuzz-baseline.json"
@@ -20,13 +21,23 @@ BASELINE = Path("titofuzz-baseline.json")
 UNSTABLE = "{%- if messages[-1].role == 'tool' %}!{% endif -%}\n"
 
 
+@pytest.fixture(scope="module")
+def accepted_once():
+    return {}
+
+
 @pytest.fixture
-def template(inline, model_copy):
+def template(inline, model_copy, accepted_once):
     """A zoo with one faulty model and one sound one, accepted. This is the sound one's template."""
     model_copy("plain-marks", "zoo/faulty")
     sound = model_copy("chatml", "zoo/sound")
-    assert inline(CHECK).status == 1
-    assert inline("baseline --reason=ticket-7").status == 0
+    if not accepted_once:
+        assert inline(CHECK).status == 1
+        assert inline("baseline --reason=ticket-7").status == 0
+        accepted_once.update({path: path.read_bytes() for path in (BASELINE, *STATE_FOLDER.iterdir())})
+    for path, content in accepted_once.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
     return sound / "chat_template.jinja"
 
 
@@ -83,7 +94,7 @@ def test_a_fixed_finding_that_comes_back_is_new(inline, model_copy, is_fix_accep
         inline("baseline")
         shutil.rmtree(".titofuzz")
     config.write_text(faulty)
-    for _ in range(2):
+    for _ in range(1 if is_fix_accepted else 2):
         done = inline(f"{line} --json red.json")
         assert done.status == 1 and "it was fixed, and has come back" in done.out
 

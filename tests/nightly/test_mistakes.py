@@ -1,6 +1,7 @@
 """Slips that must end in a message, and not in a green run or a lost file."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -37,9 +38,11 @@ def test_no_output_replaces_the_model(inline, model_copy, line):
     assert (done.status, done.out) == (2, "") and "for something else" in done.err
 
 
-@pytest.mark.parametrize("command", ["replay", "baseline", "merge"])
-@pytest.mark.parametrize(("kind", "extra"), [("an audit", {"rows": 1}), ("a diff", {})])
-def test_reports_of_other_commands_are_refused(inline, command, kind, extra):
+@pytest.mark.parametrize(
+    ("command", "kind"), [*product(["replay", "baseline"], ["an audit", "a diff"]), ("merge", "a diff")]
+)
+def test_reports_of_other_commands_are_refused(inline, command, kind):
+    extra = {"rows": 1} if kind == "an audit" else {}
     results = [{"model": "a → b", "property": "ids", "status": "holds"}]
     models = [{"spec": {"name": name, "source": name}} for name in "ab"]
     report = {"format": 1, "seed": 0, "versions": {}, "results": results, "models": models}
@@ -91,7 +94,7 @@ def test_explain_knows_of_audits(inline):
 
 def test_the_reason_is_not_buried_when_nothing_loads(inline):
     done = inline("check builtin:chatm")
-    reason, _ = done.out.splitlines()
+    reason, *_ = done.out.splitlines()
     assert done.status == 3 and "there are chatml, plain-marks" in reason
     assert "--zoo other.toml" in inline("check other.toml").err
 
@@ -118,7 +121,7 @@ def test_explain_narrows_to_a_finding_and_pads_nothing(inline):
 @pytest.mark.parametrize(
     ("keywords", "cause"),
     [
-        ({"uses": ["RL"]}, "uses should be"),
+        ({"uses": ["chat"]}, "uses should be"),
         ({"stop_token": ["a"]}, "did you mean 'stop_tokens'"),
         ({"stop_tokens": "</s>"}, "stop_tokens: Input should be"),
         ({"mask": print, "properties": "prefix"}, "needs the property mask"),

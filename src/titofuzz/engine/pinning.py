@@ -22,6 +22,9 @@ from titofuzz.properties.violation import Side
 from titofuzz.reports.text import plural
 from titofuzz.strategies.sketch import Sketch
 
+LEAST_EXAMPLES = Settings.examples
+"""A quick run of the properties must not make for a weak pin."""
+
 
 def check_format(
     model: Model,
@@ -59,8 +62,7 @@ def check_format(
 def _search(
     pair: Pair, settings: Settings, sketches: Sequence[Sketch], pulse: Callable[[], None]
 ) -> tuple[list[Finding], str | None]:
-    # A quick run of the properties must not make for a weak pin.
-    effort = replace(settings, examples=max(settings.examples, Settings.examples), time=None)
+    effort = replace(settings, examples=max(settings.examples, LEAST_EXAMPLES), time=None)
     results = DiffSearch(pair, ASPECTS, effort, pulse).run(sketches, "", until_different=True)
     findings = [finding for result in results for finding in result.findings]
     findings.sort(key=lambda it: (it.severity != "error", len(it.case.messages), len(it.case.key())))

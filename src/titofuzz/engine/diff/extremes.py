@@ -5,7 +5,8 @@ conversation for each branch and tries each quality somewhere. Crossing the two 
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 from titofuzz.data.case import Case, Message, to_json
@@ -36,9 +37,13 @@ class Extremes:
         filler = (" lorem ipsum" * (length // 12 + 1))[:length]
         self._changes: list[Callable[[str], str]] = [lambda text: f' \n{text}{filler} "A" <é>\n ']
         self._changes += (_surrounding(word) for word in in_one(ours.needles, theirs.needles))
+        self._constants = {it for values in ours.compared.values() for it in values if isinstance(it, str)}
+        given = {*leader.kwargs, *other.kwargs, *leader.tokenizer.SPECIAL_TOKENS_ATTRIBUTES}
+        given.update(leader.tokenizer.special_tokens_map)
         self._switches = [
             (name, value)
             for name in in_one(ours.variables, theirs.variables)
+            if name not in given
             for value in (True, False, *ours.compared.get(name, ()), *theirs.compared.get(name, ()))
         ]
         depth = max([_LEAST_DEPTH, *(it + 1 for it in numbers if it < _MAX_DEPTH)])
@@ -52,11 +57,17 @@ class Extremes:
     def of(self, case: Case) -> Iterator[Case]:
         for change in self._changes:
             for part in ("texts", "names", "keys", "ids", "types"):
-                yield Case(*(_changed(it, part, change) for it in (case.messages, case.tools, case.kwargs)))
+                # A string that the template compares with may be what leads to the branch.
+                sparing = partial(_unless_in, () if part == "types" else self._constants, change)
+                yield Case(*(_changed(it, part, sparing) for it in (case.messages, case.tools, case.kwargs)))
         for name, value in self._switches:
             yield case.put(("kwargs", name), value)
         for stretch in self._stretches:
             yield from (case.with_messages(with_fresh_ids(it)) for it in _lengthened(case.messages, stretch))
+
+
+def _unless_in(spared: Collection[str], change: Callable[[str], str], text: str) -> str:
+    return text if text in spared else change(text)
 
 
 def _surrounding(word: str) -> Callable[[str], str]:
