@@ -367,6 +367,24 @@ def test_a_missing_header_is_not_taken_for_a_reasoning_prefill(search, template_
     assert "header-differs" in [it.kind for it in search(template, "prompt-prefix")["prompt-prefix"].findings]
 
 
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [
+        ("<|open|><|bot|><|ponder|><|done|>", "prefill-differs"),
+        ("<|open|><|bot|><|r|><|end|><|open|><|bot|>", "prefill-differs"),
+        ("<|open|><|model|>", "header-differs"),
+    ],
+)
+def test_a_prefill_is_told_from_a_header_whatever_it_is_called(search, template_file, ending, kind):
+    template = template_file(
+        "{% for it in messages %}{{ '<|open|><|bot|><|r|>' ~ it.thinking ~ '<|end|>' if it.thinking }}"
+        "<|open|>{{ '<|bot|><|text|>' if it.role == 'assistant' else '<|user|>' }}{{ it.content }}<|end|>{% endfor %}"
+        "{{ '" + ending + "' if add_generation_prompt }}"
+    )
+    findings = search(template, "prompt-prefix", examples=1)["prompt-prefix"].findings
+    assert {it.kind for it in findings if it.tier == "plain"} == {kind}
+
+
 def test_a_mask_that_is_wrong_at_both_ends_has_two_findings(search, template_file):
     template = template_file(
         "{% for it in messages %}{% if it.role == 'assistant' %}"

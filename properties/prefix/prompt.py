@@ -155,6 +155,9 @@ def _has_whole_header(turn: Turn) -> bool:
     model, prompt, closed = turn.model, turn.prompt.text, turn.closed.text
     if bare_text(closed, model).startswith(bare_text(prompt, model)):
         return True
+    prefill = turn.framing.prefill
+    if (prefill and closed.startswith(prompt.removesuffix(prefill).rstrip())) or _adds_only_own_markers(turn):
+        return True
     history = turn.trial.render(turn.index).text
     opening = next(iter(MARKER.finditer(prompt, shared_length(prompt, history))), None)
     if opening and not model.think_markup.match(opening[0]) and opening.end() > len(prompt) - len(turn.unwritten):
@@ -169,6 +172,18 @@ def _has_whole_header(turn: Turn) -> bool:
     # A call may open with another marker than text does.
     last = MARKER.findall(header)[-1:] if turn.shape == "call" else []
     return bare_text(closed, model).startswith(header.removesuffix(*last or [""]))
+
+
+def _adds_only_own_markers(turn: Turn) -> bool:
+    """Prompt and finished turn share a marker that names the role, and the prompt goes on with others of its own."""
+    framing, prompt = turn.framing, turn.prompt.text
+    markers = list(MARKER.finditer(prompt, len(prompt) - len(framing.prompt_ending)))
+    shared = [it for it in markers if it.end() <= len(prompt) - len(turn.unwritten)]
+    own = [it[0] for it in markers[len(shared) - 1 :]]
+    # The first marker closes the user's turn, and those before a user's text name no reply.
+    if len(shared) < 2 or any(marker in framing.before_user for marker in own):
+        return False
+    return squeeze(prompt[shared[-1].start() :]) == "".join(own)
 
 
 def _opens_reply(turn: Turn, head: str) -> Violation | None:

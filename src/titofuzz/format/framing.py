@@ -71,6 +71,17 @@ class Framing:
         return self.generation_prompt.removeprefix(self.header)
 
     @cached_property
+    def prompt_ending(self) -> str:
+        """All that a prompt has after a user's text."""
+        return between(self.render(specimens.user).text, specimens.USER)
+
+    @cached_property
+    def before_user(self) -> str:
+        """What stands between the text of a reply and that of the user's next message."""
+        chat = self.render(specimens.user, specimens.reply, specimens.follow_up)
+        return between(chat.text, specimens.REPLY, specimens.FOLLOW_UP)
+
+    @cached_property
     def lead(self) -> str:
         """What stands between a user's text and the text of a final reply."""
         return between(self.render(specimens.user, specimens.reply).text, specimens.USER, specimens.REPLY)
