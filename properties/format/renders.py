@@ -8,7 +8,10 @@ from titofuzz.strategies.sketch import plain_equivalent
 from titofuzz.strategies.traits import GUESSED, tier_of
 
 CRASH = Fault(
-    "crash", "the template crashes on a valid conversation", "Handle this input, or refuse it with `raise_exception`."
+    "crash",
+    "the template crashes on a valid conversation",
+    "Handle this input, or refuse it with `raise_exception`. For content parts, null content and either form of "
+    "arguments, `titofuzz fix` offers an edit.",
 )
 SHAPE_REFUSED = Fault(
     "shape-refused",

@@ -31,7 +31,7 @@ NO_BOS = Fault(
 PAD_IS_STOP = Fault(
     "pad-is-stop",
     "the pad token ends replies too, so a collator that ignores padding never trains the stop",
-    "Give pad_token a token of its own.",
+    "Give pad_token a token of its own. `titofuzz fix` does, if the vocabulary has a spare one.",
     "config",
     once=True,
     severity="warning",
@@ -58,7 +58,7 @@ LOADER = Fault(
 BYTE_ORDER_MARK = Fault(
     "byte-order-mark",
     "the template starts with a byte-order mark, which goes into every conversation as text",
-    "Save the template as UTF-8 without a BOM.",
+    "Save the template as UTF-8 without a BOM, as `titofuzz fix` does.",
     once=True,
 )
 EOS_UNUSED = Fault(

@@ -15,7 +15,7 @@ from titofuzz.subjects.masks import mask_function_of
 NO_TAGS = Fault(
     "no-generation-tags",
     "the template has no {% generation %} tags, so return_assistant_tokens_mask gives all zeros",
-    "Add the tags, or build the mask with titofuzz.assistant_mask, which needs none.",
+    "Add the tags, as `titofuzz fix` offers to, or build the mask with titofuzz.assistant_mask, which needs none.",
     once=True,
     severity="warning",
     workaround="mask with titofuzz.assistant_mask",

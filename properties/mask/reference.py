@@ -9,6 +9,7 @@ from titofuzz.properties.violation import Fault
 
 _COVER = (
     "Train on each reply from the end of the generation prompt through its stop token, as titofuzz.assistant_mask does."
+    " For a template's own tags, `titofuzz fix` offers to move them."
 )
 STOP_LEFT_OUT = Fault(
     "stop-not-trained",

@@ -13,7 +13,7 @@ MISSING = Fault("no-stop", "{subject} ends in no stop token", "End every assista
 UNDECLARED = Fault(
     "stop-undeclared",
     "{subject} ends in a token that generation does not stop on",
-    "Add the token to eos_token_id in generation_config.json.",
+    "Add the token to eos_token_id in generation_config.json, as `titofuzz fix` offers to.",
     "config",
     workaround="add the token to the stop ids",
 )

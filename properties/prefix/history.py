@@ -1,5 +1,7 @@
 """Appending to a finished turn."""
 
+from dataclasses import replace
+
 from titofuzz.properties.preconditions import lacks_later_turns, lacks_tool_rounds
 from titofuzz.properties.prefix.rewrites import Rewrite, after_appending
 from titofuzz.properties.registry import register_property
@@ -56,17 +58,19 @@ _SHARED = {
         workaround="train on titofuzz.turn_samples",
     ),
 }
+_KEEP_CALL = f"Render a call the same way when its result follows; `titofuzz fix` offers an edit. {_BRIDGE}"
 _AFTER_RESULT = _SHARED | {
+    Rewrite.HISTORY: replace(_SHARED[Rewrite.HISTORY], remedy=_KEEP_CALL),
     Rewrite.REASONING: Fault(
         "reasoning-dropped",
         "appending a tool result drops the reasoning before it",
-        _KEEP,
+        _KEEP_CALL,
         workaround="append with titofuzz.bridge, and train on titofuzz.turn_samples",
     ),
     Rewrite.THINK_BLOCK: Fault(
         "think-block-dropped",
         "appending a tool result removes or adds the empty reasoning block before it",
-        _KEEP,
+        _KEEP_CALL,
         workaround="append with titofuzz.bridge, and train on titofuzz.turn_samples",
     ),
 }
