@@ -108,7 +108,7 @@ def _which_parser(model: Model) -> str | None:
         return None
     unread = _unread(model)
     if unread or not parser:
-        unread = [*derive(model).limits] or unread
+        unread = [*derive(model).limits] or [f"some calls, one of them {it}" for it in unread]
     name = parser.subject.name if parser else "the derived parser"
     if unread:
         return f"{name} does not read back {'; '.join(unread)}"

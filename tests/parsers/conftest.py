@@ -29,6 +29,7 @@ NOTATIONS = {
     "nested": ("", "<call>{{ {'id': call.id, 'do': {'with': arguments, 'tool': name}} | tojson }}</call>", "", ""),
     "list": ("<|calls|>[", "{{ {'tool': name, 'input': arguments} | tojson }}", ", ", "]"),
     "unmarked": ("", "{{ {'name': name, 'parameters': arguments} | tojson }}", "", ""),
+    "unmarked-list": ("[", "{{ {'name': name, 'parameters': arguments, 'id': call.id} | tojson }}", ", ", "]"),
     "name-as-key": ("<calls>[", "{{ {name: arguments} | tojson }}", ", ", "]</calls>"),
     "fenced": (
         "<calls>",

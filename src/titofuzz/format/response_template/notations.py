@@ -151,13 +151,20 @@ def _json_calls(calls: _Calls) -> Iterator[Notation]:
         around = calls.surroundings(calls.start - left, right - calls.end)
         if is_list:
             around = _Surroundings(around.first, calls.literal(calls.one[right:]))
-        # With no opener, only its keys tell a call from a reply in JSON, which is `_json_arguments`' way.
-        if all(paths) and around.opener.is_distinctive:
-            name, arguments = (".".join(["content"] * (not is_list) + (path or [])) for path in paths)
-            start, end = (r"\[", r"\]") if is_list else (r"\{", r"\}")
+        start, end = (r"\[", r"\]") if is_list else (r"\{", r"\}")
+        if not all(paths):
+            continue
+        if around.opener.is_distinctive:
             opening = calls.open_pattern(around, f"(?={start})")
-            closing = in_order(f"(?<={end})", calls.close_pattern(around, start))
-            yield Notation(JSON, _field(opening, closing, "json", name, arguments, is_list=is_list), '"')
+        elif is_list and not around.opener:
+            # Only its keys tell the list from a reply in JSON. Unmarked objects are left to `_json_arguments`.
+            keys = calls.literal(calls.one[left : calls.one.index(FIRST_KEY)].rstrip('"{ \n'))
+            opening = f"(?={keys.pattern})"
+        else:
+            continue
+        name, arguments = (".".join(["content"] * (not is_list) + (path or [])) for path in paths)
+        closing = in_order(f"(?<={end})", calls.close_pattern(around, start))
+        yield Notation(JSON, _field(opening, closing, "json", name, arguments, is_list=is_list), '"')
 
 
 def _json_arguments(calls: _Calls) -> Iterator[Notation]:
