@@ -1,8 +1,7 @@
 """The mutation score: faults are seeded into real templates, and each tool tries to catch them.
 
-A mutant is caught only by a warning or an error that the original lacks. Whether a mutant breaks a property at all
-is decided by a judge that knows how faults are seeded: a search with another seed and more examples, which also checks
-every option on conversations built to set off each kind of mutant.
+A mutant counts if plain transformers renders or masks some conversation differently with it. A first run catches it by a
+warning or an error that the original lacks. A run against a baseline also catches it by the change of format.
 """
 
 import random
@@ -11,13 +10,16 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from common import parser_for, write_figures
+from diff_recall import is_seen
 from mutants import mutants_of
 from peers import installed_peers
 
 from titofuzz.data.slots import slots_of
 from titofuzz.data.spec import Settings
+from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.run import Run
 from titofuzz.errors import LoadError
+from titofuzz.models.library import freeze_clock
 from titofuzz.models.loading import load_model
 from titofuzz.models.sources import resolve
 from titofuzz.strategies.ladder import conversation
@@ -35,13 +37,19 @@ def witnesses(dialect):
                         yield slot.set(case, slot.value + suffix)
 
 
+def rendered(model, case, **options):
+    """By the real `apply_chat_template`."""
+    try:
+        return model.apply(case, **options)
+    except Exception:
+        return None
+
+
 def behaviour(model, cases):
-    masks = [
-        model.apply(case, return_dict=True, return_assistant_tokens_mask=True)["assistant_masks"]
-        for case in cases[::8]
-        if model.templates["default"].has_generation_tags and model.render(case).text
-    ]
-    return [model.render(case, prompt).text for case in cases for prompt in (False, True)], masks
+    has_tags = model.templates["default"].has_generation_tags
+    masks = [rendered(model, case, return_assistant_tokens_mask=True) for case in cases[::8] if has_tags]
+    texts = [rendered(model, it, tokenize=False, add_generation_prompt=on) for it in cases for on in (False, True)]
+    return texts, [it and it["assistant_masks"] for it in masks]
 
 
 def sample_mutants(path, count, folder, chance):
@@ -66,12 +74,12 @@ def sample_mutants(path, count, folder, chance):
             except LoadError:
                 continue
         queues.append(queue)
-    return original, cases, chosen
+    return original, chosen
 
 
-def findings_by_model(specs, settings, stored=None):
+def findings_by_model(specs):
     found = defaultdict(set)
-    for result, finding in Run(specs, settings, stored).finish().findings("warning"):
+    for result, finding in Run(specs, Settings()).finish().findings("warning"):
         found[result.model].add(finding.id)
     return found
 
@@ -83,42 +91,32 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="a folder to leave the mutants in")
     arguments = parser.parse_args()
+    freeze_clock()
     chance, peers = random.Random(arguments.seed), installed_peers()
     paths = chance.sample(sorted((arguments.data / "templates/trl").glob("*.jinja")), arguments.templates)
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.keep or Path(scratch)).mkdir(exist_ok=True)
         families = {path: sample_mutants(path, arguments.mutants, folder, chance) for path in paths}
-        specs = [resolve(str(file)) for path, (_, _, chosen) in families.items() for file in (path, *chosen)]
-        ours = findings_by_model(specs, Settings())
-        # The judge is needed only where the default search found nothing new.
-        doubtful = {
-            file.stem: cases
-            for path, (_, cases, chosen) in families.items()
-            if (missed := [file for file in chosen if not ours[file.stem] - ours[path.stem]])
-            for file in (path, *missed)
-        }
-        deeper = Settings(seed=arguments.seed + 1, examples=600)
-        judged = findings_by_model([spec for spec in specs if spec.name in doubtful], deeper, doubtful)
-
-    seeded, breaking, caught, missed = Counter(), Counter(), defaultdict(Counter), []
-    for path, (original, _, chosen) in families.items():
-        before = {name: peer(path.read_text(encoding="utf-8"), original.tokenizer) for name, peer in peers.items()}
-        for file, mutant in chosen.items():
-            catchers = [name for name, peer in peers.items() if peer(mutant.source, original.tokenizer) - before[name]]
-            catchers += ["titofuzz"] * bool(ours[file.stem] - ours[path.stem])
-            evidence = sorted(judged[file.stem] - judged[path.stem] - ours[path.stem])
-            breaks = "titofuzz" in catchers or bool(evidence)
-            seeded[mutant.operator] += 1
-            breaking[mutant.operator] += breaks
-            for name in catchers:
-                caught[name].update({"of all": 1, "of those that break a property": int(breaks)})
-            if "titofuzz" not in catchers:
-                missed.append(
-                    f"{file.stem}, line {mutant.line}, {mutant.operator}; judge: {evidence}; peers: {catchers}"
+        specs = [resolve(str(file)) for path, (_, chosen) in families.items() for file in (path, *chosen)]
+        ours, sketches = findings_by_model(specs), draw_sketches(0, Settings.examples)
+        seeded, caught, missed = Counter(), Counter(), []
+        for path, (original, chosen) in families.items():
+            source = path.read_text(encoding="utf-8")
+            before = {name: peer(source, original.tokenizer) for name, peer in peers.items()}
+            for file, mutant in chosen.items():
+                seeded[mutant.operator] += 1
+                caught.update(
+                    name for name, it in peers.items() if it(mutant.source, original.tokenizer) - before[name]
                 )
-    figures = {"templates": len(paths), "mutants": seeded.total(), "break a property": breaking.total()}
-    by_operator = {operator: f"{breaking[operator]} of {count} break" for operator, count in seeded.items()}
-    write_figures("mutation", figures | {"caught": caught, "by operator": by_operator, "not caught": missed})
+                is_found = bool(ours[file.stem] - ours[path.stem])
+                is_caught = is_found or is_seen(path, file, sketches)
+                caught.update(["titofuzz, first run"] * is_found + ["titofuzz, with a baseline"] * is_caught)
+                if not is_found:
+                    missed.append(
+                        f"{file.stem}, line {mutant.line}, {mutant.operator}{'' if is_caught else ', unseen'}"
+                    )
+    figures = {"templates": len(paths), "mutants": seeded.total(), "caught": caught, "by operator": seeded}
+    write_figures("mutation", figures | {"no finding": missed})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Checks every real template at default settings, and draws errors at random for a person or a model to judge."""
+"""Checks every real template at default settings, and draws findings at random for a person or a model to judge."""
 
 import random
 import statistics
@@ -26,14 +26,18 @@ def reproduces(script):
 def main():
     parser = parser_for(__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the search and of the draw of errors")
+    parser.add_argument("--sample", type=int, help="check only this many of each folder, drawn at random")
     arguments = parser.parse_args()
-    figures, errors = {}, []
+    figures, findings, chance = {}, [], random.Random(arguments.seed)
     for folder in sorted(path for path in (arguments.data / "templates").iterdir() if path.is_dir()):
         started = time.perf_counter()
-        report = titofuzz.check(folder, seed=arguments.seed)
+        paths = sorted(folder.glob("*.jinja"))
+        report = titofuzz.check(
+            *chance.sample(paths, min(len(paths), arguments.sample or len(paths))), seed=arguments.seed
+        )
         seconds = time.perf_counter() - started
         write_report(report, RESULTS / f"sweep-{folder.name}.json")
-        errors += report.findings("error")
+        findings += (it for it in report.findings("warning") if not it[1].same_as and not it[1].usual)
         per_model = Counter(result.model for result, _ in report.findings("error"))
         reasons = [result.reason or "" for result in report.results]
         figures[folder.name] = {
@@ -50,9 +54,11 @@ def main():
             "templates with an error": len(per_model),
             "median branch coverage": statistics.median(it.coverage.share for it in report.models if it.coverage),
         }
-    drawn = random.Random(arguments.seed).sample(errors, min(60, len(errors)))
-    text = "\n\n".join(diagnostic(result.model, finding, width=160).plain for result, finding in drawn)
-    (RESULTS / "sweep-errors.txt").write_text(text, encoding="utf-8")
+    for severity, count in (("error", 60), ("warning", 30)):
+        alike = [it for it in findings if it[1].severity == severity]
+        drawn = chance.sample(alike, min(count, len(alike)))
+        text = "\n\n".join(diagnostic(result.model, finding, width=160).plain for result, finding in drawn)
+        (RESULTS / f"sweep-{severity}s.txt").write_text(text, encoding="utf-8")
     write_figures("sweep", figures)
 
 
