@@ -12,7 +12,6 @@ from titofuzz.engine.search import Search
 from titofuzz.models.library import freeze_clock
 from titofuzz.models.sources import resolve
 from titofuzz.properties import select_properties
-from titofuzz.properties.tito.policy import Style, sample
 from titofuzz.strategies.traits import tier_of
 
 
@@ -21,8 +20,8 @@ def plain_rounds(model, sketches):
     counts = Counter()
     for trial in (titofuzz.Trial(model, sketch.bind(model.dialect)) for sketch in sketches):
         for turn in trial.turns if trial.is_supported and tier_of(trial.traits) == "plain" else ():
-            if turn.shape == "call" and turn.following:
-                ids = turn.prompt.ids + sample(turn, Style.CANONICAL, turn.next_header).ids
+            if turn.shape == "call" and turn.following and turn.sampled:
+                ids = turn.prompt.ids + turn.sampled
                 case = turn.closed.case
                 result = titofuzz.bridge(model.tokenizer, case.messages, ids, turn.following, case.tools, **case.kwargs)
                 kind = "plain_parallel_rounds" if len(turn.message["tool_calls"]) > 1 else "plain_single_call_rounds"

@@ -152,6 +152,14 @@ def test_no_part_of_a_reply_is_lost_in_silence(model_of, builtin_template, edit,
             helper(tokenizer, [CHAT[0], reply])
 
 
+def test_reasoning_is_not_trained_after_a_block_that_is_closed_already(model_of):
+    tokenizer = model_of("builtin:reasoning").tokenizer
+    with pytest.raises(titofuzz.RemedyError, match="put it in reasoning_content"):
+        titofuzz.turn_samples(tokenizer, [CHAT[0], say("assistant", "<think>Hm.</think>Hello.")])
+    with pytest.raises(titofuzz.RemedyError, match="thinking switch"):
+        titofuzz.turn_samples(tokenizer, [CHAT[0], CHAT[1] | {"reasoning_content": "Hm."}], enable_thinking=False)
+
+
 def test_a_stop_token_that_history_replaces_cannot_be_trained_there(model_of):
     with pytest.raises(titofuzz.RewriteError, match="no stop token"):
         titofuzz.assistant_mask(model_of("trl/gptoss").tokenizer, CHAT)

@@ -55,6 +55,11 @@ def test_what_follows_each_kind_of_ending(model_of, name, sampled, expected):
     assert text_after(model_of(name).tokenizer, CHAT, sampled, AGAIN) == expected
 
 
+def test_a_call_that_is_cut_off_after_its_own_markup_is_closed(model_of):
+    added = text_after(model_of("trl/olmo3_instruct_v2").tokenizer, ASKED, "</function_calls>", RESULT)
+    assert added.startswith("<|im_end|>\n")
+
+
 def test_a_call_may_stop_on_another_of_the_templates_terminators(model_of):
     assert text_after(model_of("trl/llama3_1").tokenizer, ASKED, "}<|eom_id|>", RESULT).startswith(
         "<|start_header_id|>"

@@ -74,13 +74,15 @@ class Seams:
         model, shape = self._model, Shape(None, True, 1, False, False, ())
         history = _specimen(shape)[0]
 
-        def last_token(kwargs: dict[str, Any]) -> list[str]:
+        def tokens(kwargs: dict[str, Any]) -> list[str]:
             tail = between(self._render(shape, history, False, kwargs), specimens.ARGUMENT)
-            return any_of(model.dialect.markers).findall(tail)[-1:]
+            return any_of(model.dialect.markers).findall(tail)
 
-        if not any(map(model.stop_text.fullmatch, last_token({}))):
+        usual = tokens({})
+        if not usual or not model.stop_text.fullmatch(usual[-1]):
             return set()
-        return {token for name in model.clues.variables for token in last_token({name: [mark("variable")]})}
+        endings = (tokens({name: [mark("variable")]}) for name in model.clues.variables)
+        return {ending[-1] for ending in endings if ending and ending[:-1] == usual[:-1]}
 
     def _seam(self, shape: Shape) -> Seam | None:
         if shape in self._known:

@@ -19,7 +19,7 @@ from titofuzz.runtime.formats import format_for
 from titofuzz.runtime.inputs import case_for, flat, plain
 from titofuzz.runtime.outline import Outline, proven_for, setting_of
 from titofuzz.runtime.processors import refuse_cut_image, with_image_ids
-from titofuzz.runtime.replies import Marks, Written, lost_value, secret_mark, written
+from titofuzz.runtime.replies import Marks, Written, closes_reasoning_twice, lost_value, secret_mark, written
 
 type Sample = tuple[list[int], list[int]]
 """Ids, and a mask of the same length."""
@@ -157,6 +157,9 @@ class _Masker:
         text = self._through_stop(texts.turn, at)
         if part := lost_value(chat, message, text):
             raise RemedyError(f"the template loses or changes the {part} of messages[{at}]")
+        if closes_reasoning_twice(chat, message, text):
+            field = chat.dialect.reasoning_field
+            raise RemedyError(f"the template takes the inline reasoning of messages[{at}] for text; put it in {field}")
         context = self.writer.encode(texts.prompt)
         ids = self._continued(texts.prompt, text)
         if not ids or ids[-1] not in self.stops or not set(chat.stop_ids).isdisjoint(ids[:-1]):
@@ -231,6 +234,8 @@ class _Masker:
             found = chat.stop_text.search(text, start)
             if part := lost_value(chat, self.case.messages[at], text[start : found.end() if found else start]):
                 raise _rewritten(f"loses or changes the {part} of messages[{at}] as the conversation grows")
+            if found and closes_reasoning_twice(chat, self.case.messages[at], text[start : found.end()]):
+                raise _rewritten(f"takes the inline reasoning of messages[{at}] for text in a later prompt")
             start_at = self._ids_before(text, ids, start, stop, stop_at)
             if start_at is None:
                 raise _rewritten(f"starts messages[{at}] with text that merges with the last token of its prompt")

@@ -242,6 +242,12 @@ def lost_value(chat: ChatFormat, reply: Message, run: str) -> str | None:
     return None
 
 
+def closes_reasoning_twice(chat: ChatFormat, reply: Message, run: str) -> bool:
+    """A template that does not look for inline reasoning writes an empty block of its own before it."""
+    inline = (closer for closer in chat.dialect.think_closers if closer in text_of(reply))
+    return any(run.count(closer) > repr(reply).count(closer) for closer in inline) and not reasoning_of(reply)
+
+
 def _values(chat: ChatFormat, reply: Message, run: str) -> Iterator[tuple[str, str]]:
     yield "reasoning", reasoning_of(reply)
     content = reply.get("content")
