@@ -16,6 +16,7 @@ from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 from trl import SFTConfig, SFTTrainer
 
 import titofuzz
+from titofuzz.audit.objects import model_of
 
 _WORDS = [
     "the",
@@ -107,7 +108,7 @@ def ours(model, row):
 
 
 def compare(folder, count):
-    model, outcome, causes = titofuzz.load_model(folder), Counter(), Counter()
+    model, outcome, causes = model_of(AutoTokenizer.from_pretrained(folder)), Counter(), Counter()
     rows = Rows(model, folder.name)
     parts = [
         (rows.messages, 0.4, "use_json", {"assistant_only_loss": True}),

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import sys
 import tracemalloc
 
 import pytest
@@ -63,6 +64,12 @@ def test_a_compressed_file_is_known_by_its_bytes(file, tmp_path, suffix):
     file("a.jsonl", "\n".join(LINES)).copy(packed := tmp_path / f"b.jsonl{suffix}", lambda _: True)
     assert not packed.read_bytes().startswith(b"{")
     assert values(Source(packed.rename(tmp_path / "unnamed"))) == ROWS
+
+
+def test_zstd_before_python_3_14(arrow, file, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "compression.zstd", None)
+    file("a.jsonl", "\n".join(LINES)).copy(tmp_path / "b.jsonl.zst", lambda _: True)
+    assert values(Source(tmp_path / "b.jsonl.zst")) == ROWS
 
 
 def test_an_archive_that_is_cut_off_is_partial(file):

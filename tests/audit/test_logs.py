@@ -154,6 +154,36 @@ def test_a_prepared_row_is_compared_with_its_messages():
     assert {it.kind: it.rows for _, it in titofuzz.audit(loaded(), rows).findings("warning")} == {"other-ids": [2]}
 
 
+def test_a_row_that_was_prepared_on_another_day_has_no_other_ids(template_file):
+    dated = ("{%- if tools -%}", "{{ strftime_now('Date: %d %b %Y') + '\\n' }}{%- if tools -%}")
+    model = titofuzz.load_model(replace(resolve("builtin:chatml"), template=template_file("builtin:chatml", dated)))
+    messages, rows = [say("user", "a"), say("assistant", "b")], []
+    for question in "az":
+        prompt = model.encode(f"Date: 03 Mar 2031\n<|im_start|>user\n{question}<|im_end|><|im_start|>assistant\n")
+        rows.append(
+            {
+                "messages": messages,
+                "input_ids": prompt + model.encode("b<|im_end|>"),
+                "assistant_masks": [0] * len(prompt) + [1, 1],
+            }
+        )
+    assert {it.kind: it.rows for _, it in titofuzz.audit(model, rows).findings("warning")} == {"other-ids": [2]}
+
+
+@pytest.mark.parametrize("name", ["phi3", "gpt-oss"])
+def test_a_models_own_render_is_clean_as_text(data, name):
+    model = loaded(data / "zoo" / name)
+    chat = [
+        say("user", "Why?"),
+        say("assistant", "So."),
+        say("user", "And?"),
+        say("assistant", "No.", reasoning_content="Hm."),
+    ]
+    text = model.tokenizer.apply_chat_template(chat, tokenize=False)
+    rows = [{"text": it} for it in (text, text.replace("So.<|end|>", "So."))]
+    assert {row for _, it in titofuzz.audit(model, rows).findings() for row in it.rows} == {2}
+
+
 def test_a_stop_token_that_history_replaces_is_a_note():
     model = titofuzz.load_model(replace(resolve("builtin:chatml"), stop_tokens=["<|im_end|>", "<|im_start|>"]))
     prompt = model.render(Case([say("user", "a")]), True).ids

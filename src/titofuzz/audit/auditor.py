@@ -5,6 +5,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from titofuzz.audit.logs.moves import reduce_episode
 from titofuzz.audit.symptoms import ROWS, DataFault, Doubt, Examination, Sighting, Symptom, Tally
 from titofuzz.data.case import Case
 from titofuzz.data.finding import USES, Blame, Excuse, Finding, Use, at_least
+from titofuzz.data.rendering import Rendered
 from titofuzz.data.sequences import shared_length
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.causes import Cause
@@ -168,7 +170,12 @@ class Auditor:
         case = plain_data(chat.case)
         rendered = self.model.renderer.render_afresh(case, False)
         at = shared_length(ids, rendered.ids)
-        if rendered.ok and at < min(len(ids), len(rendered.ids)) and not any(image_parts(case)):
+        if (
+            rendered.ok
+            and at < min(len(ids), len(rendered.ids))
+            and not any(image_parts(case))
+            and not _differs_in_date(self.model, rendered, ids)
+        ):
             sides = Side("the row's", ids), Side("template", rendered.ids)
             found.sightings.append(Sighting(OTHER_IDS, sides=sides, mark=at))
 
@@ -224,6 +231,25 @@ class Auditor:
                         next(it for it in examine_episode(self.model, small) if it.symptom == symptom),
                     )
         return None
+
+
+def _differs_in_date(model: Model, rendered: Rendered, ids: list[int]) -> bool:
+    """Whether the ids are the render's but for the date that the template writes, as if prepared on another day."""
+    sandbox = model.renderer.template_for(rendered.case).sandbox
+    today = sandbox.now
+    try:
+        sandbox.now = datetime(1999, 1 + (today.month + 5) % 12, 1 + (today.day + 10) % 28, 1 + (today.hour + 11) % 23)
+        other = model.renderer.render_afresh(rendered.case, False).text
+    finally:
+        sandbox.now = today
+    if other == rendered.text:
+        return False
+    # The date is taken to fill its line, since two dates may share their first or last characters.
+    head = rendered.text[: shared_length(other, rendered.text)].rpartition("\n")[0]
+    tail = rendered.text[len(rendered.text) - shared_length(other[::-1], rendered.text[::-1]) :].partition("\n")[2]
+    text = model.decode(ids)
+    rest = text[len(head) + 1 :].partition("\n")[2]
+    return text.startswith(head) and (rest.startswith(tail) or tail.startswith(rest))
 
 
 def _conversation_beside(row: Any, switches: frozenset[str]) -> Layout | None:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ def model_of(given: Any) -> Model:
         tokenizer.chat_template = given.chat_template
     folder = Path(tokenizer.name_or_path) if os.path.isdir(tokenizer.name_or_path) else None
     model = Model(tokenizer, None, Origin(folder, declared_stops=stops_beside(tokenizer)))
+    for template in model.templates.values():
+        template.sandbox.now = datetime.now()  # As in the caller's own renders.
     if is_processor(given):
         attach_processor(model, given)
     return model

@@ -1,7 +1,9 @@
 """Rows of plain text, which get no template: a prompt with its completion, or a rendered conversation."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from titofuzz.audit.dataset import truncation
@@ -10,6 +12,7 @@ from titofuzz.audit.dataset.shapes import Text
 from titofuzz.audit.logs.examiner import Replies, edges_of
 from titofuzz.audit.symptoms import DataFault, Sighting
 from titofuzz.data.sequences import shared_length
+from titofuzz.format.chat_format import per_model
 from titofuzz.format.markers import any_of
 from titofuzz.models.model import Model
 from titofuzz.properties.violation import Side
@@ -98,11 +101,12 @@ def _change(model: Model, text: str) -> str | None:
 
 def _check_framing(model: Model, example: Text, text: str) -> Iterator[Sighting]:
     edges, eos = edges_of(model), model.tokenizer.eos_token or ""
-    if spans := list(_reply_spans(model, text)):
+    ids = model.encode(text)
+    if (mask := _replies_in(model, ids)) is not None:
         # A completion gets its stop token from the trainer.
-        yield from _check_replies(
-            model, text, spans, example.completion is not None and model.eos_id in edges.turn_ends
-        )
+        gets_stop = example.completion is not None and model.eos_id in edges.turn_ends
+        replies = Replies(model, ids, mask, {len(ids): "length" if gets_stop else "stop"})
+        yield from replies.sightings([Side("text", ids, None, mask)])
         return
     framing = "\0".join((*edges.closings, *edges.openings, *map(model.token_text, edges.turn_ends)))
     body = text.removeprefix(model.tokenizer.bos_token or "").removesuffix(eos)
@@ -114,31 +118,27 @@ def _check_framing(model: Model, example: Text, text: str) -> Iterator[Sighting]
         yield Sighting(NO_TURNS)
 
 
-def _reply_spans(model: Model, text: str) -> Iterator[tuple[int, int | None]]:
-    """Each reply from its header through its stop token. It has no end if the text ends first."""
-    edges, header = edges_of(model), model.framing({}).header.strip()
-    starts = any_of(filter(str.strip, [*edges.closings, header]))
-    ends = any_of([*map(model.token_text, edges.turn_ends)])
-    openings = any_of(it.strip() for it in edges.openings if it.strip())
-    at = 0
-    while found := starts.search(text, at):
-        stop, following = ends.search(text, found.end()), openings.search(text, found.end())
-        end = (
-            stop.end()
-            if stop and not (following and following.start() < stop.start())
-            else following and following.start()
-        )
-        yield found.end(), end
-        at = end or len(text)
+@per_model
+def _patterns(model: Model) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """What comes before a reply, and how the message after it starts."""
+    edges = edges_of(model)
+    headers = filter(str.strip, [*edges.closings, model.framing().header.strip()])
+    return any_of(headers), any_of(filter(None, map(str.strip, edges.openings)))
 
 
-def _check_replies(model: Model, text: str, spans: list[tuple[int, int | None]], gets_stop: bool) -> Iterator[Sighting]:
-    encoding = model.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False)
-    mask, waiting = [], iter(spans)
-    start, end = next(waiting)
-    for token_start, token_end in encoding.offsets:
-        while end is not None and token_start >= end:
-            start, end = next(waiting, (len(text), None))
-        mask.append(int(token_end > start))
-    replies = Replies(model, encoding.ids, mask, {len(mask): "length" if gets_stop else "stop"})
-    yield from replies.sightings([Side("text", encoding.ids, None, mask)])
+def _replies_in(model: Model, ids: list[int]) -> list[int] | None:
+    """A mask on each reply, from its header through its stop token. None if there is no header."""
+    pieces, (headers, openings) = list(map(model.token_text, ids)), _patterns(model)
+    text, ends = "".join(pieces), list(accumulate(map(len, pieces)))
+    mask, at = [0] * len(ids), 0
+    while header := headers.search(text, at):
+        following = openings.search(text, header.end())
+        start = bisect_right(ends, header.end())
+        end = bisect_left(ends, following.end()) + 1 if following else len(ids)
+        # A token that closes turns may close a reply's reasoning too.
+        closers = [place for place in range(start, end) if ids[place] in edges_of(model).turn_ends]
+        stops = [place for place in closers if ids[place] in model.stop_ids] or closers[-1:]
+        end = stops[0] + 1 if stops else bisect_right(ends, following.start()) if following else len(ids)
+        mask[start:end] = [1] * (end - start)
+        at = max(header.end(), ends[end - 1])
+    return mask if at else None

@@ -243,6 +243,9 @@ class Replies:
         is_last = following == len(ids)
         if stop is None:
             return self._unstopped(end, following)
+        # Some templates end a conversation with one more token after its last reply.
+        if is_last and (tail := squeeze(model.framing().after_stop)) and squeeze(model.decode(ids[stop + 1 :])) == tail:
+            return (faults.TAIL_TRAINED, stop + 1) if stop + 1 < end else None
         goes_on = not is_last or any(id != model.pad_id for id in ids[end:])
         is_doubled = stop + 1 < len(ids) and ids[stop + 1] in model.stop_ids and (stop + 1 < end or goes_on)
         if is_doubled and not (stop + 1 == end and self._is_opening(end, following)):

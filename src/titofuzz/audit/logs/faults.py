@@ -38,7 +38,9 @@ BAD_OPENING = _fault("rollout", "bridge-start", "error", "what follows a stop to
 BAD_CLOSING = _fault("rollout", "bridge-end", "error", "a prompt does not end as the template's prompts do")
 
 PROMPT_TRAINED = _fault("mask", "prompt-trained", "error", "the mask takes in tokens that are not the model's", _COVER)
-TAIL_TRAINED = _fault("mask", "tail-trained", "warning", "the mask takes in whitespace after the stop token", _COVER)
+TAIL_TRAINED = _fault(
+    "mask", "tail-trained", "warning", "the mask takes in what the template writes after the stop token", _COVER
+)
 LATE_START = _fault(
     "mask", "reply-not-trained", "warning", "the mask leaves out part of a reply, or a prefill starts it", _COVER
 )

@@ -2,7 +2,7 @@
 
 import argparse
 
-from titofuzz.cli.options.checking import _shard
+from titofuzz.cli.options.checking import shard_option
 from titofuzz.cli.options.common import (
     MODEL,
     AddCommand,
@@ -52,7 +52,7 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mask", type=named, metavar="FUNCTION", help="also test this mask on the rows: trl, or MODULE:FUNCTION"
     )
-    parser.add_argument("--shard", type=_shard, metavar="I/N", help="audit only part I of N; `merge` joins the reports")
+    shard_option(parser)
     jobs_option(parser)
     verdict_options(parser)
     output_options(parser)
