@@ -63,7 +63,7 @@ class Episode:
         """The policy writes that message, and the loop appends the answers to it. Where the template gives no
         verdict, or the loop declines, nothing is asserted and the next reply starts a new sample."""
         turn = self._turn(index)
-        sampled = turn and sample(turn, style)
+        sampled = sample(turn, style) if turn else None
         if turn is None or sampled is None:
             return
         script, is_altered = self.trial, sampled.message is not turn.message

@@ -2,6 +2,7 @@ import copy
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 
 import titofuzz
@@ -58,6 +59,11 @@ def test_what_follows_each_kind_of_ending(model_of, name, sampled, expected):
 def test_a_call_that_is_cut_off_after_its_own_markup_is_closed(model_of):
     added = text_after(model_of("trl/olmo3_instruct_v2").tokenizer, ASKED, "</function_calls>", RESULT)
     assert added.startswith("<|im_end|>\n")
+
+
+def test_messages_may_carry_arrays(model_of):
+    tokenizer, carrying = model_of("builtin:chatml").tokenizer, [CHAT[0], CHAT[1] | {"logprobs": numpy.zeros(3)}]
+    assert text_after(tokenizer, carrying * 2, "<|im_end|>", AGAIN) == text_after(tokenizer, CHAT, "<|im_end|>", AGAIN)
 
 
 def test_a_call_may_stop_on_another_of_the_templates_terminators(model_of):

@@ -52,7 +52,10 @@ def bridge(
     if _runs_past_stop(chat, so_far, step.messages[0]):
         raise RemedyError("ids should end with the sampled turn's stop token, without padding or whitespace after it")
     outline = Outline(chat)
-    outline.extend([*history, *answers])
+    try:
+        outline.extend([*history, *answers])
+    except (TypeError, ValueError, RuntimeError):  # A field holds an array or a tensor, which has no truth value.
+        outline.extend([*plain_messages(history, "messages"), *answers])
     try:
         added = appended(writer_for(chat, allow_control_tokens), outline, step, len(answers), last)
         return [*so_far, *with_image_ids(tokenizer, new_messages, added)[0]]
@@ -178,7 +181,7 @@ def _stand_ins(chat: ChatFormat, reply: Message, results: list[Message]) -> Iter
 
 
 def _call_for(chat: ChatFormat, result: Message) -> dict[str, Any]:
-    function = {"name": result.get("name") or _UNKNOWN, "arguments": {}}
+    function: dict[str, Any] = {"name": result.get("name") or _UNKNOWN, "arguments": {}}
     call = {"id": result.get("tool_call_id") or _UNKNOWN, "type": "function", "function": function}
     return with_marked_arguments(call, _END)
 

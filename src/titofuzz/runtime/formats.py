@@ -84,7 +84,8 @@ def _probed(setup: _Setup) -> LiveFormat:
 
 def format_for(tokenizer: Any, template: str | None = None, stop_ids: Iterable[int] | None = None) -> ChatFormat:
     """What a helper's first argument stands for. Each tokenizer is probed once, and a loaded model not at all."""
-    stops = () if stop_ids is None else tuple(token_ids(list(stop_ids), "stop_ids"))
+    given = [] if stop_ids is None else list(stop_ids) if isinstance(stop_ids, Iterable) else [stop_ids]
+    stops = tuple(token_ids(given, "stop_ids")) if given else ()
     variables: dict[str, Any] = {}
     if isinstance(loaded := tokenizer, ChatFormat):
         if not template and not stops:

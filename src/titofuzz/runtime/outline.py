@@ -102,7 +102,7 @@ def setting_of(case: Case) -> Hashable:
     return None if case.tools is None else len(case.tools), repr(case.kwargs)
 
 
-def proven_for(chat: ChatFormat) -> dict[Hashable, Any]:
+def proven_for(chat: ChatFormat) -> dict[object, Any]:
     """What a render of the whole conversation showed, for each situation. Forgetting it costs only time."""
     proven = _proven(chat)
     if len(proven) > _MAX_SITUATIONS:
@@ -111,7 +111,7 @@ def proven_for(chat: ChatFormat) -> dict[Hashable, Any]:
 
 
 @per_model
-def _proven(_: ChatFormat) -> dict[Hashable, Any]:
+def _proven(_: ChatFormat) -> dict[object, Any]:
     return {}
 
 
@@ -119,7 +119,7 @@ def _texts_of(messages: Sequence[Message]) -> list[str]:
     return [content if type(content := it.get("content")) is str else repr(content) for it in messages]
 
 
-def _form_of(content: Any) -> Hashable:
+def _form_of(content: Any) -> tuple[Any, ...]:
     if type(content) is list:
         return tuple(str(part.get("type")) if isinstance(part, dict) else type(part) for part in content)
     return type(content), type(content) is str and content.isspace()

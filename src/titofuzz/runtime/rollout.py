@@ -63,6 +63,7 @@ class Rollout:
         self._reply: Message | None = None
         """The sampled turn that awaits its answer."""
         self._reply_start = 0
+        self._outline: Outline
         self._start(self._outline_of(self._options.messages), None)
 
     @property

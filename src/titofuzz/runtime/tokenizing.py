@@ -5,8 +5,9 @@ import re
 import threading
 from collections.abc import Mapping
 from functools import cached_property
+from importlib import import_module
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _PROOF = (
@@ -33,7 +34,7 @@ class Pipeline:
 
         added = dict(sorted(backend.get_added_tokens_decoder().items()))
         spellings = {id: token.content for id, token in added.items()} | dict(names or {})
-        self.copy: Any = Tokenizer(backend.model)
+        self.copy = cast(Any, Tokenizer(backend.model))
         for stage in ("normalizer", "pre_tokenizer", "decoder"):
             if getattr(backend, stage) is not None:
                 setattr(self.copy, stage, getattr(backend, stage))
@@ -175,9 +176,7 @@ class Fastokens:
 
     def _loaded(self) -> Any:
         try:
-            import fastokens
-
-            library = fastokens.Tokenizer.from_json_str(self._pipeline.copy.to_str())
+            library = import_module("fastokens").Tokenizer.from_json_str(self._pipeline.copy.to_str())
             proofs = [*self._pipeline.proofs(), "a".join(map(chr, range(128))), " ".join(map(chr, range(128)))]
             return library if all(library.encode(it).ids == self._pipeline.encode(it) for it in proofs) else None
         except (ImportError, ValueError):  # It takes only some kinds of model and stage.

@@ -51,9 +51,11 @@ def fork(
 ) -> list[int]:
     """Appends while the template keeps the history. After a rewrite, all before it is prompt."""
     chat = format_for(tokenizer, stop_ids=stop_ids)
-    encoded = partial(encode, chat, tools=tools, **kwargs)
-    prompt, whole = (encoded(it, add_generation_prompt=True) for it in (messages[:-1], [*messages, *new_messages]))
-    closed = encoded(messages)
+    prompt, whole = (
+        encode(chat, it, tools, add_generation_prompt=True, **kwargs)
+        for it in (messages[:-1], [*messages, *new_messages])
+    )
+    closed = encode(chat, messages, tools, **kwargs)
     end = len(closed)
     while end and chat.is_filler(closed[end - 1]):
         end -= 1

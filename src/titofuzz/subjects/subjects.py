@@ -8,7 +8,7 @@ import pickletools
 import struct
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,10 @@ import cloudpickle
 from titofuzz.data.finding import Layer
 from titofuzz.data.paths import portable_path
 from titofuzz.errors import UsageError
-from titofuzz.format.chat_format import per_model
 from titofuzz.models.model import Model
 from titofuzz.plugins import import_plugins
 from titofuzz.runtime.errors import RemedyError
 from titofuzz.subjects.guard import Called, call, time_limit
-from titofuzz.subjects.trl_mask import load_trl, trl_mask
 
 IMPORT_SECONDS = 180.0
 _MAX_PICKLED_BYTES = 50_000
@@ -84,17 +82,6 @@ class Subject:
             return Called(self.function(self.model, *data.values(), **variables))
         except RemedyError as error:
             return Called(error)
-
-
-@per_model
-def mask_function_of(model: Model) -> Subject | None:
-    """A function of `(tokenizer, messages, tools)` that returns ids and a mask, or None to decline."""
-    choice = model.spec.mask
-    if isinstance(choice, str) and choice.lower() == "trl":
-        with time_limit(IMPORT_SECONDS, "importing trl"):
-            load_trl()
-        return replace(own_function(model, trl_mask, "mask"), name="trl", layer="library")
-    return own_function(model, choice, "mask") if choice else None
 
 
 def own_function(model: Model, choice: str | Callable[..., Any], role: str) -> Subject:
