@@ -103,7 +103,7 @@ def _checked(
         notes = [f"mask function: {function.name}" + f", with {how}" * bool(window), *filter(None, [note])]
         field = window and ("padded" if window.pads else "truncated")
         script = function.source and function.source + called + assertion
-        return Violation(replace(fault, layer="your-code"), None, field, script, details=lambda: notes, **evidence)
+        return Violation(replace(fault, layer=function.layer), None, field, script, details=lambda: notes, **evidence)
 
     if is_declined:
         return
@@ -202,7 +202,7 @@ def pad_id_for(model: Model) -> int | None:
 def _is_own_limit(function: Subject, turn: Turn, keywords: dict[str, Any], length: int) -> bool:
     """Whether the function cuts at this length: a longer conversation comes back just as long."""
     case = turn.closed.case
-    asked = next(at for at, message in enumerate(case.messages) if message["role"] == "user")
+    asked = next((at for at, message in enumerate(case.messages) if message["role"] == "user"), 0)
     longer = case.put(("messages", asked), with_end_marked(case.messages[asked], " and some more words"))
     sample = _as_sample(function.call({"messages": longer.messages, "tools": case.tools}, keywords).value)
     return sample is not None and len(sample[0]) == length
