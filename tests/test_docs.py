@@ -32,7 +32,7 @@ def test_commands(page, python, tmp_path):
         assert done.stdout and "Traceback" not in done.stderr, command
 
 
-@pytest.mark.parametrize("name", ["checking.md", "architecture.md"])
+@pytest.mark.parametrize("name", ["checking.md", "architecture.md", "helpers.md"])
 def test_programs(name, python, tmp_path):
     source = "\n".join(blocks(ROOT / "docs" / name, "python"))
     calls = [f"{test}()" for test in re.findall(r"^def (test_\w+)", source, re.MULTILINE)]
