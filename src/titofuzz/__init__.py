@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from titofuzz.models.model import Model
     from titofuzz.properties import HELD, Fault, Trial, Violation, register_property
     from titofuzz.properties.tito.machine import rollout_machine
+    from titofuzz.repair.run import training_template
     from titofuzz.runtime.bridging import bridge
     from titofuzz.runtime.encoding import encode
     from titofuzz.runtime.errors import DeclinedError, RemedyError, RewriteError
@@ -38,6 +39,7 @@ _HOMES = {
     "models.model": ["Model"],
     "properties": ["HELD", "Fault", "Trial", "Violation", "register_property"],
     "properties.tito.machine": ["rollout_machine"],
+    "repair.run": ["training_template"],
     "runtime.bridging": ["bridge"],
     "runtime.encoding": ["encode"],
     "runtime.errors": ["DeclinedError", "RemedyError", "RewriteError"],
@@ -74,6 +76,7 @@ __all__ = [
     "response_template",
     "rollout_machine",
     "show",
+    "training_template",
     "turn_samples",
     "violations",
 ]
