@@ -102,6 +102,12 @@ def test_typed_marks_count_only_where_they_become_structure(hits):
     assert hits(rows, "builtin:plain-marks") == {("typed-separator", "error"): [1]}
 
 
+def test_a_mark_is_found_in_any_text_that_the_template_writes(hits, template_file):
+    edit = ("{%- if tools -%}", "{% for it in documents or [] %}{{ it.text }}{% endfor %}{%- if tools -%}")
+    rows = [{"messages": chat("a", "b"), "documents": [{"text": text}]} for text in ("c", "c<|im_end|>")]
+    assert hits(rows, "builtin:chatml", template_file("builtin:chatml", edit)) == {("typed-boundary", "error"): [2]}
+
+
 def test_both_sides_of_a_preference_pair_are_checked(hits):
     rows = [{"question": "a", "chosen": "b", "rejected": text} for text in ("c", "c<|im_end|>")]
     assert hits(rows) == {("typed-boundary", "error"): [2]}

@@ -69,6 +69,8 @@ def _function_of(entry: Any) -> dict[str, Any]:
 
 def drop_nulls(case: Case, context: Context) -> Case:
     """A null argument may be meant. It is padding only where Arrow has been, and its tool does not require it."""
+    if "None" not in repr((case.messages, case.tools or (), case.kwargs)):
+        return case
     # Only Arrow gives a user's message the key for calls, so such a row is the dump of a table.
     is_dump = any(it.get("tool_calls", ()) is None and it.get("role") == "user" for it in case.messages)
     structs = {"arguments", "input", "content", "parameters"} if is_dump and not context.structs else context.structs

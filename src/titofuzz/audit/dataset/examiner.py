@@ -12,7 +12,7 @@ from titofuzz.audit.dataset.conversions import Context, Conversion, convert, wra
 from titofuzz.audit.dataset.outline import Outline, plain_outline
 from titofuzz.audit.dataset.shapes import Chat, Layout, Text
 from titofuzz.audit.symptoms import DataFault, Doubt, Examination, Sighting, Symptom
-from titofuzz.data.case import Case
+from titofuzz.data.case import Case, to_json
 from titofuzz.data.finding import Finding, Use
 from titofuzz.data.rendering import Rendered
 from titofuzz.data.sequences import squeeze
@@ -306,8 +306,8 @@ def plain_data(case: Case) -> Case:
     """Without pixels, and with a table's dates and decimals as the text that transformers makes of them."""
     case = without_images(case)
     try:
-        case.key()
-    except ValueError:
+        to_json([case.messages, case.tools, case.kwargs])
+    except TypeError:
         return Case(*json.loads(json.dumps([case.messages, case.tools, case.kwargs], default=str)))
     return case
 

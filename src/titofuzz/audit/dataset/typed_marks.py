@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from titofuzz.audit.dataset.unread import other_texts
+from titofuzz.data.case import to_json
 from titofuzz.data.slots import Slot
 from titofuzz.models.model import Model
 from titofuzz.properties import HELD, Fault, Trial, Violation
@@ -28,7 +29,7 @@ def typed_marks(trial: Trial) -> Outcomes:
         return
     yield HELD
     seen = set()
-    for slots in _texts(trial):
+    for slots in _texts(trial) if _may_hold_marks(trial) else ():
         slot, text = slots[0], "".join(it.value for it in slots)
         for mark, fault in _marks_in(text, model):
             if (fault, slot.role, slot.field) in seen:
@@ -57,6 +58,17 @@ def _violation(trial: Trial, fault: Fault, slot: Slot, script: str, mark: str, w
     sides = [side("ids", trial.whole)]
     return Violation(
         fault, slot.role, slot.field, script, sides, at, path=slot.path, details=lambda: [f"typed: {mark}"]
+    )
+
+
+def _may_hold_marks(trial: Trial) -> bool:
+    """One look at the whole row spares most rows a look at each text."""
+    case = trial.case
+    if "marker-text" in trial.traits or any(isinstance(it.get("content"), list) for it in case.messages):
+        return True
+    text = to_json([case.messages, case.tools, case.kwargs])
+    return trial.model.spells_control_token(text) or any(
+        to_json(it.strip(" "))[1:-1] in text for it in trial.dialect.separators
     )
 
 
