@@ -3,7 +3,7 @@
     python benchmarks/audit_trl.py [--data FOLDER] [--rows N] [--models NAME ...]
 
 It needs TRL and torch. Our side is `titofuzz.show` on the row as `datasets` loads it. The findings are those of
-`titofuzz.audit` on the trainer's prepared dataset, from warnings up.
+`titofuzz.audit` on the trainer's prepared dataset. A token that `show` gives no verdict on counts as untrained.
 """
 
 import random
@@ -123,13 +123,15 @@ def compare(folder, count):
         except Exception as error:
             outcome[f"TRL raises {type(error).__name__}: {str(error)[:60]}"] += len(dataset)
             continue
-        found = [it for _, it in titofuzz.audit(model, theirs).findings("warning")]
+        found = [it for _, it in titofuzz.audit(model, theirs).findings()]
         for number, (row, their) in enumerate(zip(dataset, theirs, strict=True), 1):
-            kinds = {it.kind for it in found if number in it.rows}
+            own = [it for it in found if number in it.rows]
+            kinds = {it.kind for it in own if it.severity != "note"}
             if ours(model, row) == (their["input_ids"], their["labels"]):
                 outcome["equal"] += 1
             else:
-                outcome["differ, with a finding" if kinds else "DIFFER, WITH NO FINDING"] += 1
+                evidence = "a warning or error" if kinds else "a note" if own else "NO FINDING"
+                outcome[f"differ, with {evidence}"] += 1
                 causes.update(kinds)
     return dict(outcome) | {"findings on the rows that differ": dict(causes)}
 
