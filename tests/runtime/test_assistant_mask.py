@@ -110,6 +110,16 @@ def test_a_reply_follows_the_prefill_of_its_real_prompt(model_of, name, reply, e
     assert trained(tokenizer, ids, mask)[0].startswith(expected)
 
 
+def test_a_prompt_may_have_a_switch_before_its_header(model_of):
+    template = (
+        "{% for m in messages %} {{ m.role }}:{{ m.content }}{{ '<|im_end|>' if m.role == 'assistant' }}{% endfor %}"
+    )
+    tokenizer = model_of("builtin:chatml", template + "{{ ' /fast assistant:' if add_generation_prompt }}").tokenizer
+    ids, mask = titofuzz.assistant_mask(tokenizer, CHAT[:2])
+    assert tokenizer.decode(ids) == " user:Hi. /fast assistant:Hello.<|im_end|>"
+    assert trained(tokenizer, ids, mask) == ["Hello.<|im_end|>"]
+
+
 def test_a_reply_does_not_merge_with_the_end_of_its_prompt(model_of):
     tokenizer = model_of("qwen3", "trl/qwen2_5").tokenizer
     messages = [CHAT[0], say("assistant", "\nHello."), *CHAT[2:]]
@@ -150,6 +160,9 @@ def test_no_part_of_a_reply_is_lost_in_silence(model_of, builtin_template, edit,
     for helper in titofuzz.assistant_mask, titofuzz.turn_samples:
         with pytest.raises(titofuzz.RemedyError, match=complaint):
             helper(tokenizer, [CHAT[0], reply])
+        with pytest.raises(titofuzz.RemedyError) as caught:
+            helper(tokenizer, [CHAT[0], reply, *CHAT[2:]])
+        assert not isinstance(caught.value, titofuzz.RewriteError)
 
 
 def test_reasoning_is_not_trained_after_a_block_that_is_closed_already(model_of):

@@ -226,24 +226,32 @@ class _Masker:
             if start is None:
                 start = self._end_of_prompt(at, text)
                 if start is None or start < stop:
-                    raise _rewritten(f"rewrites messages[{at}] or what comes before it as the conversation grows")
+                    raise self._rewritten(
+                        at, f"rewrites messages[{at}] or what comes before it as the conversation grows"
+                    )
                 if flaw := marks().flaw(at):
-                    raise _rewritten(f"{flaw} in a later prompt")
+                    raise self._rewritten(at, f"{flaw} in a later prompt")
                 if ending and text.endswith(ending, stop, start):
                     self._proven[situation] = text.count(ending, stop, start)
             found = chat.stop_text.search(text, start)
             if part := lost_value(chat, self.case.messages[at], text[start : found.end() if found else start]):
-                raise _rewritten(f"loses or changes the {part} of messages[{at}] as the conversation grows")
+                raise self._rewritten(at, f"loses or changes the {part} of messages[{at}] as the conversation grows")
             if found and closes_reasoning_twice(chat, self.case.messages[at], text[start : found.end()]):
-                raise _rewritten(f"takes the inline reasoning of messages[{at}] for text in a later prompt")
+                raise self._rewritten(at, f"takes the inline reasoning of messages[{at}] for text in a later prompt")
             start_at = self._ids_before(text, ids, start, stop, stop_at)
             if start_at is None:
-                raise _rewritten(f"starts messages[{at}] with text that merges with the last token of its prompt")
+                raise self._rewritten(
+                    at, f"starts messages[{at}] with text that merges with the last token of its prompt"
+                )
             stop_id = chat.control_ids.get(found[0]) if found else None
             if not found or stop_id is None or stop_id not in self.stops:
-                raise _rewritten(f"does not end messages[{at}] on a stop id once another message follows it")
+                raise self._rewritten(at, f"does not end messages[{at}] on a stop id once another message follows it")
             stop, stop_at = found.start(), ids.index(stop_id, start_at)
             yield start_at, stop_at + 1
+
+    def _rewritten(self, at: int, what: str) -> RewriteError:
+        self.reply(at)  # If the reply has no right sample of its own either, that is the error to raise.
+        return RewriteError(f"the template {what}, so no one mask is right; titofuzz.turn_samples gives one per turn")
 
     def _end_of_prompt(self, at: int, text: str) -> int | None:
         """None unless the text starts with that reply's generation prompt."""
@@ -271,10 +279,6 @@ class _Masker:
             if ids[start_at : start_at + len(added)] == added:
                 return start_at + len(added)
         return None
-
-
-def _rewritten(what: str) -> RewriteError:
-    return RewriteError(f"the template {what}, so no one mask is right; titofuzz.turn_samples gives a sample per turn")
 
 
 def _after_repeats(text: str, ending: str, count: int, start: int) -> int | None:

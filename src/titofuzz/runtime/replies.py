@@ -113,7 +113,10 @@ def _turn_in(writer: Writer, case: Case, header: str, closed: str) -> str:
     asked = chat.framing(case.kwargs).render(specimens.user, tools=case.tools)
     alone = writer.write(asked.case.with_messages([*asked.case.messages, case.messages[-1]])) if asked.ok else ""
     opening = _without_prefill(chat.framing(case.kwargs), asked.text)
-    turn = _after(opening.rpartition(specimens.USER)[2], alone.partition(specimens.USER)[2])
+    # A prompt may have words before its header that no finished turn has, such as a switch for the model.
+    ending, rest = opening.rpartition(specimens.USER)[2], alone.partition(specimens.USER)[2]
+    starts = [0, *(space.end() for space in re.finditer(r" +(?=\S)", ending))]
+    turn = next(filter(None, (_after(ending[start:], rest) for start in starts)), None)
     if not turn or not closed.endswith(turn):
         raise RemedyError(f"the template does not start messages[{len(case.messages) - 1}] with its generation prompt")
     return turn
