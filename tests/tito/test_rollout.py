@@ -308,8 +308,8 @@ def test_tool_delta_finds_a_suffix_that_depends_on_the_history(cell, builtin_tem
 @pytest.mark.parametrize(
     ("library", "loop", "name", "kind", "calls"),
     [
-        ("trl", "trl", "gpt-oss", "result-miscredited", 2),
-        ("trl", "trl", "qwen2.5", None, 0),
+        pytest.param("trl", "trl", "gpt-oss", "result-miscredited", 2, marks=pytest.mark.torch),
+        pytest.param("trl", "trl", "qwen2.5", None, 0, marks=pytest.mark.torch),
         ("miles_tito_tokenizers", "miles", "qwen3", "turn-left-open", 0),
         ("renderers", "renderers", "qwen3", None, 0),
     ],
