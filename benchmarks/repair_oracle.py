@@ -110,17 +110,17 @@ class Judgement:
     sound_prompts: int = 0
 
 
-def conversations(original, seed, rounds=3):
+def conversations(original, seed, rounds):
     draw, form = random.Random(seed), native_form(original)
     for shape in SHAPES * rounds if form else ():
         tools = {"tools": TOOLS} if "c" in shape.lower() else {}
         yield conversation(shape, draw, *form), draw.choice(SWITCHES) | tools
 
 
-def judge(old_source, new_source, seed):
+def judge(old_source, new_source, seed, rounds=3):
     """None if the original holds no chat."""
     old, new, found = Template(old_source), Template(new_source), Judgement()
-    cases = list(conversations(old, seed))
+    cases = list(conversations(old, seed, rounds))
     for messages, options in cases:
         rounds = list(tool_rounds(messages))
         for end, message in enumerate(messages, 1):

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from rich.text import Text
 
@@ -26,6 +27,7 @@ class Patch:
     file: str
     old: str
     new: str
+    """A whole template, or one entry of a JSON file."""
     closes: list[str] = field(default_factory=list)
     """The ids of the findings that are gone, and whose counterexamples this patch changed."""
 
@@ -59,13 +61,15 @@ class Fixed:
 
 def print_fixed(terminal: Terminal, fixed: Fixed, folder: str, seed: int) -> None:
     line, name = terminal.line, fixed.before.spec.name
-    line(f"{name}: {plural(len(fixed.patches), 'repair') if fixed.patches else 'nothing was changed'}", "bold")
-    for patch in fixed.patches:
+    repairs = {patch.repair for patch in fixed.patches}
+    line(f"{name}: {plural(len(repairs), 'repair') if repairs else 'nothing was changed'}", "bold")
+    for (repair, summary), group in groupby(fixed.patches, key=lambda it: (it.repair, it.summary)):
+        patches = list(group)
         line("")
-        line(f"{patch.repair}: {patch.summary} ({patch.file})", "bold")
-        for id in patch.closes:
+        line(f"{repair}: {summary}", "bold")
+        for id in (id for patch in patches for id in patch.closes):
             line(f"closes {id}", "cyan")
-        for text in diff_lines(patch.old, patch.new):
+        for text in (text for patch in patches for text in diff_lines(patch)):
             line(text.expandtabs(4), _STYLES.get(text[0], "dim"))
     line("")
     for text, style in (*_parser_lines(fixed.parser), *_what_is_left(fixed)):
@@ -81,11 +85,11 @@ def print_fixed(terminal: Terminal, fixed: Fixed, folder: str, seed: int) -> Non
     line("")
 
 
-def diff_lines(old: str, new: str) -> Iterator[str]:
+def diff_lines(patch: Patch) -> Iterator[str]:
     """A unified diff. Many templates are one long line, and of such a line only what changed is shown."""
-    before, after = old.split("\n"), new.split("\n")
+    before, after = (text.split("\n") if text else [] for text in (patch.old, patch.new))
     for group in difflib.SequenceMatcher(None, before, after, autojunk=False).get_grouped_opcodes(1):
-        yield f"@@ line {group[0][3] + 1} @@"
+        yield f"@@ {patch.file}{f':{group[0][3] + 1}' * patch.file.endswith('.jinja')} @@"
         for kind, old_start, old_end, new_start, new_end in group:
             gone, come = before[old_start:old_end], after[new_start:new_end]
             if kind == "equal":
@@ -132,11 +136,11 @@ def _what_is_left(fixed: Fixed) -> Iterator[tuple[str, str]]:
             style = "red" if finding.severity == "error" else "yellow"
             yield f"left, {finding.severity} {finding.id}: {finding.summary}; {_why_left(finding)}", style
         else:
-            by_reason.setdefault("most models have" if finding.usual else f"take {finding.tier} input", []).append(
+            by_reason.setdefault("shared by most models" if finding.usual else f"on {finding.tier} input", []).append(
                 finding
             )
     if by_reason:
-        counts = ", ".join(f"{len(found)} that {reason}" for reason, found in by_reason.items())
+        counts = ", ".join(f"{len(found)} {reason}" for reason, found in by_reason.items())
         yield f"left, other warnings: {counts}; `titofuzz check` on the new folder shows them", "dim"
     for result in fixed.results:
         if result.status == "unchecked":

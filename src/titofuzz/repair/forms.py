@@ -49,14 +49,16 @@ class Form:
 
 
 def _is_blank_or_printed(render: Render, case: Case, prompt: bool, at: int) -> bool:
-    """For content that no mark can be put in: a result that leaves no trace, or a list that Python printed."""
+    """For content that no mark can be put in: data that leaves no trace, or a list that Python printed."""
     message, text = case.messages[at], render(case, prompt).text
     content = message.get("content")
     if content is None or isinstance(content, str):
         return False
-    if message["role"] != "tool":
-        return repr(content) in text
-    return content != [] and text == render(case.put(("messages", at, "content"), ""), prompt).text
+    if message["role"] != "tool" and repr(content) in text:
+        return True
+    if isinstance(content, list) and all(map(_is_part, content)):
+        return False
+    return text == render(case.put(("messages", at, "content"), ""), prompt).text
 
 
 def _bases(model: Model) -> list[Case]:
