@@ -37,6 +37,11 @@ def not_checked(record: ModelRecord, most_reasons: int | None = 2) -> list[str]:
     return [printable(gap) for gap in dict.fromkeys(it for v in verdicts for it in v.not_checked) if gap not in said]
 
 
+def repair_hint(records: Sequence[ModelRecord]) -> list[str]:
+    is_broken = any(verdict.answer == "broken" for record in records for verdict in record.verdicts.values())
+    return ["`titofuzz fix` tries to repair a template"] * is_broken
+
+
 def features_of(record: ModelRecord) -> list[str]:
     return [(record.sheet and record.sheet.handling(subject)) or "–" for subject in FEATURES]
 
@@ -126,7 +131,11 @@ def choice_of(records: Sequence[ModelRecord], most_reasons: int = 2) -> Choice:
     checked = sum(bool(record.sheet and not record.sheet.other_task) for record in records)
     unseen = "; ".join(gap + _whose(names) * (len(names) < checked) for gap, names in gaps.items())
     has_more = any(cell.notes.endswith("+") for row in rows for cell in row.cells)
-    remarks = ["+ marks a verdict with further reasons"] * has_more + [f"Not checked: {unseen}"] * bool(unseen)
+    remarks = (
+        ["+ marks a verdict with further reasons"] * has_more
+        + repair_hint(records)
+        + [f"Not checked: {unseen}"] * bool(unseen)
+    )
     return Choice(rows, list(numbers), remarks)
 
 

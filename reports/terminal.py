@@ -9,8 +9,18 @@ from rich.text import Text
 
 from titofuzz.data.answer import verdicts_of
 from titofuzz.data.finding import SEVERITIES, TIERS, Finding, Severity, at_least
-from titofuzz.data.report import PURPOSES, Answer, ModelRecord, Report, Result
-from titofuzz.reports.answer import FEATURES, Choice, choice_of, leading_reasons, not_checked, reason_remark, sheet_rows
+from titofuzz.data.report import PURPOSES, Answer, ModelRecord, Reason, Report, Result
+from titofuzz.reports.answer import (
+    FEATURES,
+    Choice,
+    cause_remark,
+    choice_of,
+    leading_reasons,
+    not_checked,
+    reason_remark,
+    repair_hint,
+    sheet_rows,
+)
 from titofuzz.reports.baseline import accept_command
 from titofuzz.reports.diagnostic import SEVERITY_STYLES, diagnostic
 from titofuzz.reports.matrix import matrix
@@ -282,11 +292,17 @@ def _answer_lines(record: ModelRecord, width: int, most_reasons: int | None) -> 
     yield name
     column = max(len(verdict.answer) for verdict in record.verdicts.values()) + 2
     first_with: dict[tuple[str, ...], str] = {}
+    said: set[Reason] = set()
     for purpose, verdict in record.verdicts.items():
         reasons, more = leading_reasons(verdict, most_reasons)
         remarks = [reason_remark(reason) for reason in reasons]
         if remarks and (same := first_with.setdefault(tuple(remarks), purpose)) != purpose:
             remarks = [f"as for {same}"]
+        else:  # A remedy is given once.
+            remarks = [
+                f"{cause_remark(it)} (as above)" if it in said and it.remedy else reason_remark(it) for it in reasons
+            ]
+        said.update(reasons)
         if more:
             remarks[-1] += f" (and {more} more)"
         answer = answer_text(verdict.answer)
@@ -300,7 +316,8 @@ def _answer_lines(record: ModelRecord, width: int, most_reasons: int | None) -> 
 
 def _verdicts_in_a_line(record: ModelRecord) -> Text:
     answers = (Text.assemble(f"{purpose} ", answer_text(it.answer)) for purpose, it in record.verdicts.items())
-    return Text.assemble((printable(record.spec.name), "bold"), ": ", Text(", ").join(answers))
+    hints = ((f"; {hint}", "dim") for hint in repair_hint([record]))
+    return Text.assemble((printable(record.spec.name), "bold"), ": ", Text(", ").join(answers), *hints)
 
 
 def _table_lines(choice: Choice, width: int, with_notes: bool) -> Iterator[Text]:

@@ -37,7 +37,8 @@ def test_a_model_starts_with_its_answer_and_ends_with_it(checked):
     text = "\n".join(lines)
     assert "the template refuses parallel calls → allow one call in a turn" in text
     assert re.search("ignores reasoning\n.* refuses parallel calls\n.*effort.*\n stops on <.end.> 9", text)
-    assert lines[-2] == "faulty: sft broken, rl ready, tools broken, serving with-care"
+    hint = "`titofuzz fix` tries to repair a template"
+    assert lines[-2] == "faulty: sft broken, rl ready, tools broken, serving with-care; " + hint
 
 
 def test_errors_are_in_full_and_the_rest_takes_a_line(checked):
