@@ -35,7 +35,8 @@ def state_of(result: Result, record: ModelRecord | None) -> str:
         fresh = {it.severity for it in result.findings if not it.known}
         is_known = "warning" not in fresh and any(it.known for it in result.findings)
         return "error" if "error" in fresh else "known" if is_known else "warning"
-    return "skipped" if result.status == "unchecked" and record and record.skipped else result.status
+    is_excused = result.known or (record and record.skipped)
+    return "skipped" if result.status == "unchecked" and is_excused else result.status
 
 
 def rows_of(report: Report) -> dict[str, dict[str, Result]]:

@@ -40,6 +40,10 @@ class Result:
     cases: int = 0
     reason: str | None = None
     findings: list[Finding] = field(default_factory=list)
+    blocked: bool = False
+    """It is unchecked because of a fault that another cell reports."""
+    known: bool = False
+    """The baseline accepts that it is blocked, so it fails nothing."""
 
     @builtins.property
     def asserted(self) -> bool:
@@ -211,7 +215,7 @@ class Report:
 
     def unchecked(self) -> list[Result]:
         skipped = {record.spec.name for record in self.models if record.skipped}
-        return [result for result in self.results if result.status == "unchecked" and result.model not in skipped]
+        return [it for it in self.results if it.status == "unchecked" and not it.known and it.model not in skipped]
 
     def exit_status(self, fail_on: Severity = "error") -> Exit:
         # A cell that is no longer checked is a regression too, but the status for it is UNCHECKED.
