@@ -1,9 +1,9 @@
 """Times the helpers beside `apply_chat_template` and, if it is installed, renderers: CPU time, in one run.
 
-The conversations are tool rounds. Their texts are read in order from Python's own library, so none comes twice.
+The conversations are tool rounds. Their texts are read in order from Python's own library, so no text comes twice.
+TITOFUZZ_FASTOKENS=0 measures the helpers without that library.
 """
 
-import sys
 import sysconfig
 import time
 from importlib.util import find_spec
@@ -15,6 +15,7 @@ from common import parser_for, write_figures
 
 import titofuzz
 from titofuzz.data.messages import make_call, make_result, make_tool, say
+from titofuzz.runtime.tokenizing import may_load_fastokens
 from titofuzz.subjects.adapters import renderers_for
 
 TOOLS = [make_tool("read", "Reads a file.", {"path": {"type": "string", "description": "Its name."}}, ["path"])]
@@ -120,11 +121,8 @@ def main():
     parser.add_argument("--model", default="qwen3", help="a model of the zoo that reasons and calls tools")
     parser.add_argument("--tokens", type=int, nargs="+", default=[2_000, 10_000, 100_000])
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--without-fastokens", action="store_true", help="as if it were not installed")
     options = parser.parse_args()
-    has_fastokens = bool(find_spec("fastokens")) and not options.without_fastokens
-    if not has_fastokens:
-        sys.modules["fastokens"] = None
+    has_fastokens = bool(find_spec("fastokens")) and may_load_fastokens.get()
     tokenizer = titofuzz.load_model(options.data / "zoo" / options.model).tokenizer
     renderer = renderers_for(tokenizer, None, "model")[0]({}) if find_spec("renderers") else None
     figures = {"model": options.model, "fastokens": has_fastokens}

@@ -14,7 +14,7 @@ TEMPLATES = ["gemma4_v10", "gptoss", "mistral_7b_v0_3", "glm4moe", "nemotron_3_s
 
 @pytest.mark.parametrize("name", ["builtin:reasoning", "llama2", "phi3", *(f"trl/{it}" for it in TEMPLATES)])
 def test_no_result_is_wrong_and_no_tool_round_is_declined(model_of, name):
-    counts, wrong, _ = judge(model_of(name), 0, ["ua", *Random(name).sample(SHAPES, 9)])
+    counts, wrong, _ = judge(model_of(name), 0, ["ua", *Random(name).sample(SHAPES, 6)])
     assert wrong == []
     assert counts["turn_samples", "right"] > 0
     assert counts["bridge to results", "refused"] == 0

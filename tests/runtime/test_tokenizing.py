@@ -18,7 +18,7 @@ def assert_exact(backend, extra=()):
     return words
 
 
-@pytest.mark.parametrize("name", ["builtin:chatml", "qwen3", "llama2", "phi3"])
+@pytest.mark.parametrize("name", ["builtin:chatml", "smollm2", "llama2", "phi3"])
 def test_words_give_the_tokenizers_ids(model_of, name):
     model = model_of(name)
     words = assert_exact(model.tokenizer.backend_tokenizer, list(model.control_ids)[:4] + list(model.control_ids)[-3:])
@@ -46,11 +46,11 @@ def test_pipelines_in_which_a_space_does_not_part_words(normalizer, pre_tokenize
 
 def test_fastokens_gives_the_tokenizers_ids(model_of):
     pytest.importorskip("fastokens")
-    backend, random = model_of("smollm2").tokenizer.backend_tokenizer, Random(0)
+    backend, random = model_of("phi3").tokenizer.backend_tokenizer, Random(0)
     fast = Fastokens(Pipeline(backend))
     for _ in range(400):
         text = "".join(random.choices(PIECES, k=30))
-        assert fast.encode(text) in (None, backend.encode(text, add_special_tokens=False).ids)
+        assert fast.encode(text) == backend.encode(text, add_special_tokens=False).ids
 
 
 def test_fastokens_is_retired_by_one_wrong_result(model_of, monkeypatch):

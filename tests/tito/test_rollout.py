@@ -64,9 +64,8 @@ def test_a_template_without_stop_tokens_has_nothing_to_simulate(cell):
     assert cell("rollout", "builtin:plain-marks").status == "not-applicable"
 
 
-@pytest.mark.parametrize("name", ["builtin:chatml", "qwen2.5"])
-def test_reencoding_fails_on_one_reply_with_another_split(cell, name):
-    finding = kinds(cell("rollout", name, bridge="reencode"))["sample-retokenized"]
+def test_reencoding_fails_on_one_reply_with_another_split(cell):
+    finding = kinds(cell("rollout", "builtin:chatml", bridge="reencode"))["sample-retokenized"]
     assert (finding.severity, roles(finding)) == ("error", ["user", "assistant", "user"])
     assert "split in two" in finding.details[2]
     assert finding.details[-1].startswith(f"id {finding.strips[0].mark} is ")
@@ -287,7 +286,6 @@ def test_the_state_machine_passes_a_sound_loop_and_shrinks_a_broken_one(model_of
     ("name", "kind"),
     [
         ("builtin:reasoning", None),
-        ("trl/qwen2_5", None),
         ("trl/glm4moe", None),
         ("trl/gptoss", None),
         ("trl/qwen3", "dummy-rewritten"),

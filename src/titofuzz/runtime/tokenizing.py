@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cached_property
 from importlib import import_module
 from itertools import chain
@@ -21,6 +22,9 @@ _LONG_TEXT = 500
 _TEXTS_COMPARED = 200
 _MAX_WORDS = 200_000
 _LONGEST_WORD = 64
+
+may_load_fastokens = ContextVar("may_load_fastokens", default=os.environ.get("TITOFUZZ_FASTOKENS") != "0")
+"""Loading takes seconds, which must not be charged to a function whose calls have a time limit."""
 
 
 class Pipeline:
@@ -156,7 +160,7 @@ class Fastokens:
     def encode(self, text: str) -> list[int] | None:
         """None where it cannot be used."""
         # Another thread that comes by during the seconds of loading goes on without it.
-        if self._process is None and self._lock.acquire(blocking=False):
+        if self._process is None and may_load_fastokens.get() and self._lock.acquire(blocking=False):
             self._library, self._process = self._loaded(), os.getpid()
         library = self._library
         if library is None or self._process != os.getpid():  # Its threads do not survive a fork.

@@ -4,6 +4,7 @@ import marshal
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from titofuzz.data.messages import call_id, calls_of, make_result
 from titofuzz.data.rendering import Place
 from titofuzz.errors import TitofuzzError, first_line
 from titofuzz.limits import TimeIsUp, interrupted_after
+from titofuzz.runtime.tokenizing import may_load_fastokens
 
 CALL_SECONDS = 8.0
 """Less than a worker may stay silent for, so that a function that hangs costs only its own cell."""
@@ -43,9 +45,11 @@ def time_limit(seconds: float, what: str) -> Iterator[None]:
 def call(name: str, function: Callable[..., Any], tokenizer: Any, data: dict[str, Any], **options: Any) -> Called:
     """The function gets the tokenizer, and then a copy of each value in `data`."""
     given = {key: marshal.loads(marshal.dumps(value)) for key, value in data.items()}
+    context = copy_context()
+    context.run(may_load_fastokens.set, False)
     with time_limit(CALL_SECONDS, name):
         try:
-            value = function(tokenizer, *given.values(), **options)
+            value = context.run(function, tokenizer, *given.values(), **options)
         except (Exception, SystemExit) as error:
             # Cases leave out the fields that a template does not read, but a function may count on them.
             if isinstance(error, KeyError) and (complete := _completed(data)) != data:
