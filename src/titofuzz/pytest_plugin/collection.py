@@ -190,7 +190,7 @@ def settle(cell: Report, options: Namespace, is_first: bool) -> None:
         for it in serious
         if not it.known
     ]
-    if result.status == "unchecked" and not record.skipped and (is_first or not record.error):
+    if result.status == "unchecked" and not (record.skipped or result.known) and (is_first or not record.error):
         problems.append(printable(f"unchecked {result.model}: {result.reason}"))
     for change in cell.baseline_changes:
         is_said_above = result.status == "unchecked" and change.model == result.model and not change.topic
