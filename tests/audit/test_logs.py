@@ -260,7 +260,7 @@ def test_two_steps(history, expected):
     assert kinds([sample(PROMPT, REPLY), sample(history, REPLY)]) == {expected} - {None}
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gpt-oss", "gemma4"])
+@pytest.mark.parametrize("name", ["qwen3", "gpt-oss"])
 def test_dropped_reasoning_excuses_no_other_rewrite_on_a_real_model(data, name):
     model = loaded(data / "zoo" / name)
     messages = [

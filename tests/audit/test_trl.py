@@ -10,7 +10,7 @@ CHAT = [say("user", "a?"), say("assistant", "b"), say("user", "c?"), say("assist
 
 
 def test_an_audit_for_trl_names_what_trl_does_not_read(model_of, monkeypatch):
-    monkeypatch.setattr("titofuzz.subjects.subjects.load_trl", lambda: None)
+    monkeypatch.setattr("titofuzz.subjects.masks.load_trl", lambda: None)
     rows = [
         {"messages": CHAT},
         {"messages": [CHAT[0], CHAT[1] | {"weight": 0}, *CHAT[2:]]},

@@ -44,7 +44,7 @@ _STRUCTURE = ("function", "object", "string", "integer", "number", "boolean", "a
 
 def other_texts(case: Case, slots: Iterable[Slot], switches: Collection[str]) -> list[Slot]:
     # A template may write any type that it does not know as the same word.
-    known = {slot.path for slot in slots if slot.field != "type"}
+    known = {slot.path for slot in slots if slot.field != "type" and not slot.is_key}
     calls = [call for message in case.messages for call in calls_of(message)]
     # A result's labels only repeat its call.
     labels = [it for call in calls for it in (("tool_call_id", call.get("id")), ("name", call["function"]["name"]))]
@@ -66,7 +66,7 @@ def other_texts(case: Case, slots: Iterable[Slot], switches: Collection[str]) ->
 def _slots(value: Any, path: Path, role: str, known: Collection[Path]) -> Iterator[Slot]:
     for at, leaf in leaves(value, path):
         is_text = isinstance(leaf, str) and leaf.strip() and at not in known
-        is_required = at[-2:-1] == ("required",) and (at[:-1] in known or _is_property(value, at[len(path) : -2], leaf))
+        is_required = at[-2:-1] == ("required",) and _is_property(value, at[len(path) : -2], leaf)
         if is_text and not is_required and not ("type" in at[-2:] and leaf in _STRUCTURE):
             yield Slot(at, role, "content", leaf)
 
