@@ -59,7 +59,8 @@ def _model_content(known: KnownModel) -> dict[str, Any]:
     findings = sorted(content["findings"], key=lambda finding: finding["id"])
     content["findings"] = [compact(it, ("fixed", "returns"), ("case", "twin")) for it in findings]
     content["pin"] = content["pin"] and compact(content["pin"], (), ("fingerprints",))
-    return compact(content, ("weights", "versions", "legacy", "pin"), ("stop_tokens", "options", "versions", "checked"))
+    optional = ("weights", "versions", "legacy", "blocked", "pin")
+    return compact(content, optional, ("stop_tokens", "options", "versions", "checked", "blocked"))
 
 
 def _layout(value: Any, indent: str = "") -> str:
@@ -100,7 +101,7 @@ def accept(baseline: Baseline, report: Report, reason: str | None = None) -> Bas
             name = record.spec.name
             known = models.get(name) or KnownModel()
             entries = _accepted_findings(known, record, rows[name], changes.get(name, []), reason)
-            models[name] = replace(_accepted_model(known, record, rows[name], versions), findings=entries)
+            models[name] = _accepted_model(known, record, rows[name], versions, entries)
     models = {name: replace(it, versions=None) if it.versions == versions else it for name, it in models.items()}
     return Baseline(FORMAT, versions, models)
 
@@ -113,12 +114,21 @@ def _changes_by_model(report: Report) -> dict[str, list[BaselineChange]]:
 
 
 def _accepted_model(
-    known: KnownModel, record: ModelRecord, results: Mapping[str, Result], versions: dict[str, str]
+    known: KnownModel,
+    record: ModelRecord,
+    results: Mapping[str, Result],
+    versions: dict[str, str],
+    entries: list[KnownFinding],
 ) -> KnownModel:
     checked = {*known.checked, *(name for name, it in results.items() if it.asserted)}
-    checked -= {name for name, it in results.items() if it.status == "not-applicable"}
+    # With no fault on record to account for it, a blocked cell is just unchecked.
+    is_faulty = any(it.severity != "note" and not it.fixed for it in entries)
+    blocked = {name for name in known.blocked if name not in results} | {n for n, it in results.items() if it.blocked}
+    blocked = blocked if is_faulty else set()
+    checked -= blocked | {name for name, it in results.items() if it.status == "not-applicable"}
     # Entries that this run did not look at are still named and graded as an earlier titofuzz had them.
-    is_whole = all(it.property in results and results[it.property].status != "unchecked" for it in known.findings)
+    settled = blocked | {name for name, it in results.items() if it.status != "unchecked"}
+    is_whole = all(it.property in settled for it in known.findings)
     templates = {name: source.split("\n") for name, source in record.templates.items()}
     return KnownModel(
         revision=record.revision,
@@ -130,6 +140,8 @@ def _accepted_model(
         versions=versions if is_whole else known.versions,
         legacy=not templates or (known.legacy and not is_whole),
         checked=sorted(checked),
+        blocked=sorted(blocked),
+        findings=entries,
         # A report of the first release holds no templates, and must not weaken a pin that does.
         pin=Pin(record.vocabulary, record.fingerprints, templates) if templates else known.pin,
     )

@@ -56,7 +56,7 @@ class Comparison:
         fixes = Fixes(self.path, record.spec) if self.path else None
         moved = self._moved(self.baseline.versions_of(known))
         judge = _Judge(known, record, review, self.is_upgraded(name), moved, fixes.among(known) if fixes else set())
-        marked = [replace(it, findings=[judge.marked(finding, it) for finding in it.findings]) for it in results]
+        marked = [judge.marked(result) for result in results]
         if record.error:
             lapse = BaselineChange("regressed", name, None, f"it is no longer checked: {record.error}")
             return marked, [lapse] if known.checked and not record.skipped else []
@@ -117,7 +117,13 @@ class _Judge:
             return Shown(entry.property, retest.standing)
         return retest.heir if self.is_migrating else None
 
-    def marked(self, finding: Finding, result: Result) -> Finding:
+    def marked(self, result: Result) -> Result:
+        # An earlier release may have had no such cell, or may have let the fault pass there.
+        is_carried_over = self.is_migrating and any(it.severity != "note" for it in self.known.findings)
+        is_accepted = result.blocked and (result.property in self.known.blocked or is_carried_over)
+        return replace(result, findings=[self._marked(it, result) for it in result.findings], known=is_accepted)
+
+    def _marked(self, finding: Finding, result: Result) -> Finding:
         entries = (it for it in self.known.findings if not it.fixed and it.id not in self.seen_fixed)
         # Where several entries would do, the closest gives the reason.
         for entry in sorted(entries, key=lambda it: (it.id != finding.id, self._id_now(it) != finding.id)):
@@ -163,7 +169,7 @@ class _Judge:
                 yield from filter(None, (self._of_entry(entry, result) for entry in entries))
             elif result.property in self.known.checked:
                 lapse = "is no longer checked" if result.status == "unchecked" else "no longer applies"
-                is_ours = self.is_migrating and result.status == "not-applicable"
+                is_ours = self.is_migrating and (result.blocked or result.status == "not-applicable")
                 remark = f"it {lapse}: {result.reason}"
                 yield BaselineChange("changed" if is_ours else "regressed", self.name, result.property, remark)
         new = sum(not it.known and it.severity != "note" for result in results for it in result.findings)

@@ -119,6 +119,18 @@ def test_a_template_that_renders_nothing_fixes_nothing(inline, model_copy, sourc
     assert inline(f"{line} --baseline {BASELINE}").status == 0
 
 
+def test_a_cell_that_a_known_fault_blocks_can_be_accepted(inline):
+    Path("t.jinja").write_text("{% for m in messages[:1] %}<|user|>{{ m.content }}<|end|>{% endfor %}")
+    narrow = "check t.jinja -p stop-token --examples 5"
+    assert inline(narrow).status == 3 and inline("baseline").status == 3
+    assert inline(f"{narrow} --baseline {BASELINE}").status == 3
+    line = narrow.replace("-p", "-p lossless")
+    assert inline(line).status == 1
+    assert "keeps stop-token from being checked" in inline("baseline").out
+    done = inline(f"{line} --baseline {BASELINE}")
+    assert done.status == 0 and done.report["results"][-1]["status"] == "unchecked"
+
+
 def test_a_fault_too_rare_to_find_is_replayed(inline, template):
     original = template.read_text()
     template.write_text(UNSTABLE + original)

@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> Exit:
 
     terminal = Terminal(make_console())
     _list_changes(terminal, old, new)
-    unchecked = report.unchecked()
+    unchecked = [it for it in report.unchecked() if it.property not in new.models.get(it.model, KnownModel()).blocked]
     for model, reason in dict.fromkeys((result.model, result.reason) for result in unchecked):
         terminal.line(f"unchecked {model}, so its entries stay as they were: {reason}", "magenta")
     if not arguments.prune and any(entry.fixed for entry in _entries(new).values()):
@@ -70,6 +70,9 @@ def _list_changes(terminal: Terminal, old: Baseline, new: Baseline) -> None:
     pinned = [name for name, it in new.models.items() if it.pin and it.pin != old.models.get(name, KnownModel()).pin]
     if pinned:
         terminal.line(f"pinned the format of {', '.join(pinned) if len(pinned) < 6 else plural(len(pinned), 'model')}")
+    for name, known in new.models.items():
+        for property in sorted(set(known.blocked) - set(old.models.get(name, KnownModel()).blocked)):
+            terminal.line(f"accepted that a known fault keeps {property} from being checked on {name}", "magenta")
     for name, known in old.models.items():
         if name not in new.models:
             terminal.line(f"pruned {name}, which has left the zoo", "green")
@@ -77,5 +80,5 @@ def _list_changes(terminal: Terminal, old: Baseline, new: Baseline) -> None:
         for entry in known.findings:
             if (name, entry.id) not in after:
                 terminal.line(f"pruned {entry.severity} {name}, {entry.id}", "green")
-        for property in sorted(set(known.checked) - set(new.models[name].checked)):
+        for property in sorted(set(known.checked) - {*new.models[name].checked, *new.models[name].blocked}):
             terminal.line(f"accepted that {property} no longer applies to {name}")

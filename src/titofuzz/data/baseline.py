@@ -67,6 +67,8 @@ class KnownModel(_Edited):
     """Its findings are named and graded as they were in format 1."""
     checked: list[str] = field(default_factory=list)
     """The properties that were asserted, whether they held or broke."""
+    blocked: list[str] = field(default_factory=list)
+    """Those that cannot be asserted while a known fault stands."""
     findings: list[KnownFinding] = field(default_factory=list)
     pin: Pin | None = None
 
