@@ -1,7 +1,7 @@
 """The mutation score: faults are seeded into real templates, and each tool tries to catch them.
 
-A mutant counts if plain transformers renders or masks some conversation differently with it. A first run catches it by a
-warning or an error that the original lacks. A run against a baseline also catches it by the change of format.
+A mutant counts if plain transformers renders or masks some conversation differently with it. A first run catches it by
+a warning or an error that the original lacks. A run against a baseline also catches it by the change of format.
 """
 
 import random

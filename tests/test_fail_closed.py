@@ -48,6 +48,7 @@ FAULTS = {
         "lossless",
         {"THOUGHT": "{% if m.reasoning_contents %}{{ m.reasoning_contents }}{% endif %}"},
     ),
+    "field taken for a variable": ("lossless", {"THOUGHT": "{{ m.reasoning_content if reasoning_content }}"}),
     "word cut out": ("lossless", {"REPLY": "(m.content or '').split('thinking')[-1]"}),
     "history rewritten": ("turn-prefix", {"REPLY": "('thought ' if loop.last else '') ~ (m.content or '')"}),
     "marker on the last turn": ("turn-prefix", {"REPLY": "('<|think|>' if loop.last else '') ~ (m.content or '')"}),

@@ -1,13 +1,15 @@
 """The ways in which part of a conversation fails to reach the ids, and how to tell which it was."""
 
+from difflib import get_close_matches
 from itertools import product
 
 from titofuzz.data.case import REMOVE, Case
-from titofuzz.data.messages import calls_of, text_of
+from titofuzz.data.messages import REASONING_FIELDS, calls_of, text_of
 from titofuzz.data.slots import Slot
 from titofuzz.format import specimens
 from titofuzz.format.dialect import Support
 from titofuzz.format.marks import fresh_marks, mark
+from titofuzz.format.probe import NEAR_MISS
 from titofuzz.properties.injectivity.changes import (
     Change,
     collides,
@@ -64,18 +66,18 @@ NO_ROOM_TO_REASON = Fault(
 )
 REASONING_OFF = Fault(
     "reasoning-off",
-    "reasoning is left out unless a switch asks for it",
+    "reasoning is left out while thinking is switched off",
     severity="note",
-    excuse="the same reasoning shows under another setting of the switches",
+    excuse="the same reasoning shows under another setting, which changes the prompt too",
     in_data="error",
 )
 SWITCHED_OFF = Fault(
     "switched-off",
-    "with this switch, {subject} never reaches the ids",
+    "under this setting of the switches, {subject} never reaches the ids",
     _RENDER_OR_REFUSE,
     severity="warning",
-    excuse="the same value shows without the switch",
-    workaround="leave the switch unset",
+    excuse="the same value shows under another setting",
+    workaround="choose a setting under which it shows",
     in_data="error",
 )
 SCHEMA_DETAIL = Fault(
@@ -241,8 +243,11 @@ def _classify_reasoning(trial: Trial, slot: Slot) -> Fault:
         if word in model.render(Case(as_last.messages, tools, kwargs)).text:
             if kwargs == own:
                 return NO_ROOM_TO_REASON
-            is_thinking_switch = model.framing(kwargs).generation_prompt != trial.framing.generation_prompt
-            return REASONING_OFF if kwargs or is_thinking_switch else SWITCHED_OFF
+            if model.framing(kwargs).render(specimens.user).text != trial.framing.render(specimens.user).text:
+                return REASONING_OFF
+            # A variable that is spelt like the field stands where the field was meant.
+            is_slip = any(get_close_matches(name, REASONING_FIELDS, cutoff=NEAR_MISS) for name in kwargs.keys() - own)
+            return VANISHES if is_slip else SWITCHED_OFF
     shape = "call" if calls_of(as_last.messages[-1]) else "reply"
     shown_on = dialect.reasoning_shown_on
     return NO_ROOM_TO_REASON if shown_on and shape not in shown_on else VANISHES

@@ -77,7 +77,7 @@ def probe(prober: Prober, control_tokens: Collection[str] = (), fixed_variables:
 
 
 _EVERY_ROLE = frozenset({"system", "user", "assistant", "tool"})
-_NEAR_MISS = 0.85
+NEAR_MISS = 0.85
 """How alike two spellings have to be for one to be a slip for the other."""
 
 
@@ -114,7 +114,7 @@ def _lost_unless_ignored(found: Support, is_read: bool, given: Rendered, without
 
 
 def _is_misspelt(name: str, names: Collection[str]) -> bool:
-    return name not in names and bool(get_close_matches(name, names, cutoff=_NEAR_MISS))
+    return name not in names and bool(get_close_matches(name, names, cutoff=NEAR_MISS))
 
 
 def _own_input(prober: Prober) -> str | None:
@@ -165,6 +165,7 @@ def _learn_content_form(prober: Prober) -> None:
     prober.find_content_form("system", specimens.SYSTEM, specimens.system, specimens.user)
 
 
+_PYTHON_CALL = re.compile(rf"{specimens.FUNCTION}\(\s*({specimens.KEY}\s*=|(\*\*)?\{{'{specimens.KEY}')")
 _OPTIONAL_FIELDS = ("id", "type", "tool_call_id", "name")
 
 
@@ -228,8 +229,9 @@ def _learn_details(prober: Prober) -> None:
             render(specimens.user, {**specimens.calling, "content": specimens.PREAMBLE}), specimens.PREAMBLE
         ),
         fields_read=frozenset(_fields_read(prober)),
-        pythonic_calls=f"{specimens.FUNCTION}("
-        in render(specimens.user, specimens.calling).text.partition(specimens.USER)[2],
+        pythonic_calls=bool(
+            _PYTHON_CALL.search(between(render(specimens.user, specimens.calling).text, specimens.USER))
+        ),
     )
 
 
