@@ -64,8 +64,9 @@ class Cell:
     def result(self, least_cases: int) -> Result:
         name, findings = self.model.spec.name, self.ledger.findings()
         if self.inapplicable:
-            status: Status = "unchecked" if isinstance(self.inapplicable, Blocked) else "not-applicable"
-            return Result(name, self.property.name, status, reason=str(self.inapplicable))
+            blocked = isinstance(self.inapplicable, Blocked)
+            status: Status = "unchecked" if blocked else "not-applicable"
+            return Result(name, self.property.name, status, reason=str(self.inapplicable), blocked=blocked)
         doubt = self.failure or self.ledger.unconfirmed
         remark = self.property.remark(self.model) if self.property.remark else None
         if any(at_least(finding.severity, "warning") for finding in findings) and not self.failure:
