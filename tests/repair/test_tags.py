@@ -31,7 +31,8 @@ LAYOUTS = {
     + PROMPT,
     "the next header is the stop": (
         "{% for m in messages %}{% if m.role == 'assistant' %}<|assistant|>{% elif m.role == 'user' %}<|user|>"
-        "{% else %}<|system|>{% endif %}{{ m.content }}{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
+        "{% else %}<|system|>{% endif %}{{ m.content }}{% endfor %}"
+        "{% if add_generation_prompt %}<|assistant|>{% endif %}"
     ),
     "the next turn writes the stop": (
         "{% for m in messages %}{% if not loop.first %}<|e|>{% endif %}{{ '<|s|>' + m.role + '\\n' + m.content }}"
@@ -43,7 +44,8 @@ LAYOUTS = {
     ),
     "the tags are in a macro": (
         "{% macro said(m) %}{% generation %}{{ m.content }}<|e|>{% endgeneration %}{% endmacro %}"
-        "{% for m in messages %}{{ '<|s|>' + m.role + '\\n' + (said(m) if m.role == 'assistant' else m.content + '<|e|>') }}"
+        "{% for m in messages %}"
+        "{{ '<|s|>' + m.role + '\\n' + (said(m) if m.role == 'assistant' else m.content + '<|e|>') }}"
         "{% endfor %}" + PROMPT
     ),
     "a switch prefills the reasoning": "builtin:reasoning",

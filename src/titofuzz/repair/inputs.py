@@ -205,6 +205,7 @@ def null_content(task: Task) -> Step | None:
     reads = _reads(source, "content")
     reads.sort(key=lambda it: isinstance(source.parent(it), nodes.Test))
     options = [replacing(source, it, f"{source.code(it)} or ''", is_loose=True) for it in reads]
+    options += (replacing(source, it, f"{source.code(it)} | default('')", is_loose=True) for it in reads)
     return _or_give_up(screen.rewrite("read null content as empty", source, options), "null content is mishandled")
 
 

@@ -117,13 +117,12 @@ class _Fixing:
         edited = with_templates(model, texts) if named else drafts["default"].model()
         settings = list(self._configure(edited)) if origin else []
         parser = self._add_parser(edited)
-        source = folder if origin else folder / folders.template_file("default")
-        if not origin and named:  # A bare file holds one template, so several cannot be loaded back.
+        if not origin:  # There is no tokenizer in the folder, so the template keeps the vocabulary that it had.
             return settings, parser, self._search(edited, 1)
-        spec = replace(self.job.spec, source=str(source), revision=None, subfolder=None, template=None)
+        spec = replace(self.job.spec, source=str(folder), revision=None, subfolder=None, template=None)
         fixed = load_guarded(spec, self.link)
         texts_seen = (model.render(case).text for case in self.before.corpus)
-        if origin and any(fixed.encode(text) != model.encode(text) for text in texts_seen):
+        if any(fixed.encode(text) != model.encode(text) for text in texts_seen):
             raise LoadError("from a copy of its files, AutoTokenizer builds a tokenizer that gives other ids")
         return settings, parser, self._search(fixed, 1)
 
@@ -148,7 +147,7 @@ class _Fixing:
         if own and own != template and not (misreads and template):
             template, parser = own, Parser(is_own=True)
         if template:
-            folders.add_parser(self.job.folder, template, has_tokenizer=not self.model.stand_in)
+            folders.add_parser(self.job.folder, template, has_tokenizer=self.model.origin.folder is not None)
         return parser
 
     def _search(self, model: Model, round: int) -> Searched:

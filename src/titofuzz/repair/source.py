@@ -208,7 +208,7 @@ class Source:
 
     @cached_property
     def indent_step(self) -> str:
-        indents = (self.indent_at(it.start) for it in self.tokens if it.kind == "block_begin")
+        indents = (self.indent_at(it.start) for it in self.tokens if it.kind in ("block_begin", "variable_begin"))
         return min(filter(None, indents), key=len, default="")
 
 
