@@ -20,8 +20,9 @@ def fate(entry, changes, found):
         return "no longer reported"
     if change and change.kind != "changed":
         return f"wrongly {change.kind}"
-    if not any(it.known and it.known_reason == entry.reason for it in found):
-        return "not known"
+    if not any(entry.reason in (it.known_reason or "").split("; ") for it in found):
+        is_new = change or any(it.kind == entry.kind and not it.known for it in found)
+        return "not known" if is_new else "still there, but not listed beside a finding with the same cause"
     return "known, renamed" if change and change.topic else "known, regraded" if change else "known"
 
 

@@ -167,7 +167,9 @@ def _accepted_findings(
             new = known_finding(finding, result.property, record.spec.kwargs)
             if old := entries.get(finding.id):
                 returns = old.returns + (news.get(old.id) == "returned")
-                new = replace(new, reason=old.reason or (None if finding.known else reason), returns=returns)
+                has_gained_reason = not old.reason or (finding.known_reason or "").startswith(f"{old.reason}; ")
+                kept = finding.known_reason if has_gained_reason else old.reason
+                new = replace(new, reason=kept or (None if finding.known else reason), returns=returns)
                 # Each seed has an equally small example of its own. Keeping the first keeps the file's diffs short.
                 if replace(new, case=old.case, twin=old.twin) == old and record.template_hash == known.template_hash:
                     continue

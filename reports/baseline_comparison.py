@@ -125,11 +125,14 @@ class _Judge:
 
     def _marked(self, finding: Finding, result: Result) -> Finding:
         entries = (it for it in self.known.findings if not it.fixed and it.id not in self.seen_fixed)
-        # Where several entries would do, the closest gives the reason.
-        for entry in sorted(entries, key=lambda it: (it.id != finding.id, self._id_now(it) != finding.id)):
-            if self._covers(entry, finding, result):
-                return replace(finding, known=True, known_reason=entry.reason)
-        return finding
+        covering = [it for it in entries if self._covers(it, finding, result)]
+        if not covering:
+            return finding
+        # The closest entry gives the reason. Entries that an upgrade has made one each give theirs.
+        covering.sort(key=lambda it: (it.id != finding.id, self._id_now(it) != finding.id))
+        merged = (it for it in covering if self.is_migrating and self._id_now(it) == finding.id)
+        reasons = dict.fromkeys(it.reason for it in (covering[0], *merged) if it.reason)
+        return replace(finding, known=True, known_reason="; ".join(reasons) or None)
 
     def _id_now(self, entry: KnownFinding) -> str | None:
         return self.shown[entry.id].finding.id if entry.id in self.shown else None

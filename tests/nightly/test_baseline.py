@@ -285,6 +285,14 @@ def test_an_upgrade_may_rename_and_regrade_only_while_the_model_is_unchanged(now
     assert not compare([now], retest)[0][0].known
 
 
+def test_entries_that_an_upgrade_makes_one_keep_both_reasons():
+    baseline = accept(accepted(KNOWN), report_of(RENAMED), "how")
+    review = Review({KNOWN.id: Retest(heir=Shown("p", RENAMED)), RENAMED.id: Retest(RENAMED)})
+    results, changes = Comparison(baseline, {"titofuzz": "2"}).of_model(RECORD, report_of(RENAMED).results, review)
+    (entry,) = accept(baseline, report_of(*results[0].findings, baseline_changes=changes)).models["m"].findings
+    assert (entry.id, entry.reason) == (RENAMED.id, "how; why")
+
+
 @pytest.mark.parametrize(
     ("retest", "record", "version", "kind"),
     [
