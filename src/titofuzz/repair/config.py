@@ -14,6 +14,7 @@ TOKENIZER_CONFIG, GENERATION_CONFIG, MODEL_CONFIG = "tokenizer_config.json", "ge
 _SAVED_WINDOW = re.compile(rb'"(truncation|padding)"\s*:\s*\{')
 _WINDOW_KEYS = ("max_length", "stride", "truncation_strategy", "pad_to_multiple_of")
 _MEANT_FOR_PADDING = re.compile(r"(?<![a-z])pad(ding)?(?![a-z])", re.IGNORECASE)
+_PADS_SOMETHING_ELSE = re.compile("image|img|video|audio|vision|fim", re.IGNORECASE)
 _MEANT_FOR_NOTHING = re.compile(r"reserved|unused|place.?holder|dummy", re.IGNORECASE)
 DROP: Any = object()
 """A value that takes its key out."""
@@ -57,20 +58,20 @@ def pad_token(model: Model, folder: Path) -> Iterator[Setting]:
     endings = {model.eos_id, *_endings(model)}
     if model.pad_id not in (None, *endings) or "pad_token" in model.clues.variables:
         return
-    generation = read_json(folder / GENERATION_CONFIG)
-    if (token := _spare_token(model, endings)) is None:
+    configs = {file: read_json(folder / file) for file in (GENERATION_CONFIG, MODEL_CONFIG)}
+    if (token := _spare_token(model, configs[MODEL_CONFIG], endings)) is None:
         return
     id, summary = model.id_of(token), f"pad with {token}, which ends no reply"
     yield Setting(TOKENIZER_CONFIG, ("pad_token",), token, summary)
     if "pad_token" in read_json(folder / "special_tokens_map.json"):
         yield Setting("special_tokens_map.json", ("pad_token",), token, summary)
-    for file, config in ((GENERATION_CONFIG, generation), (MODEL_CONFIG, read_json(folder / MODEL_CONFIG))):
+    for file, config in configs.items():
         yield from (Setting(file, keys, id, summary) for keys, old in _in_config(config, "pad_token_id") if old != id)
 
 
-def _spare_token(model: Model, endings: set[int | None]) -> str | None:
+def _spare_token(model: Model, config: dict[str, Any], endings: set[int | None]) -> str | None:
     """A special token that no conversation holds. One whose name does not say so might stand for an image."""
-    tokenizer, config = model.tokenizer, read_json((model.origin.folder or Path()) / MODEL_CONFIG)
+    tokenizer = model.tokenizer
     named = {it for key, it in tokenizer.special_tokens_map.items() if key != "unk_token" and isinstance(it, str)}
     taken = {
         *endings,
@@ -84,7 +85,7 @@ def _spare_token(model: Model, endings: set[int | None]) -> str | None:
         if token.special and id not in taken and id < rows and token.content not in (*named, *model.dialect.markers)
     ]
     preferred = (
-        *filter(_MEANT_FOR_PADDING.search, (it for it in spare if not re.search("image|video|audio|vision|fim", it))),
+        *filter(_MEANT_FOR_PADDING.search, (it for it in spare if not _PADS_SOMETHING_ELSE.search(it))),
         *(it for it in spare if it == tokenizer.unk_token),
         *filter(_MEANT_FOR_NOTHING.search, reversed(spare)),
     )

@@ -28,6 +28,9 @@ class Form:
     garbling: re.Pattern[str] | None = None
     """What shows when the form is mistaken for text. With None, any difference from the usual form is a fault."""
 
+    is_plainly_wrong: Callable[[Render, Case, bool], bool] = lambda *_: False
+    """Sees the faults that marks cannot."""
+
     def plain(self, case: Case, dialect: Dialect) -> Case:
         return case.with_messages([self.usual(message, dialect) for message in case.messages])
 
@@ -37,7 +40,7 @@ class Form:
             return False
         if failure := render(case, prompt).failure:
             return not failure.refused or self.garbling is None
-        if self is CONTENT and any(_is_blank_or_printed(render, case, prompt, at) for at in range(len(case.messages))):
+        if self.is_plainly_wrong(render, case, prompt):
             return True
         case = marked(case)
         given, usual = render(case, prompt), render(self.plain(case, dialect), prompt)
@@ -46,6 +49,10 @@ class Form:
             return given.text != usual.text and (self.garbling is None or bool(self.garbling.search(given.text)))
         is_garbled = len(self.garbling.findall(given.text)) > len(self.garbling.findall(usual.text))
         return is_garbled or not Counter(_VALUE.findall(usual.text)) <= Counter(_VALUE.findall(given.text))
+
+
+def _has_blank_or_printed(render: Render, case: Case, prompt: bool) -> bool:
+    return any(_is_blank_or_printed(render, case, prompt, at) for at in range(len(case.messages)))
 
 
 def _is_blank_or_printed(render: Render, case: Case, prompt: bool, at: int) -> bool:
@@ -148,7 +155,8 @@ def _is_text_reply(message: Message) -> bool:
     return message["role"] == "assistant" and not calls_of(message)
 
 
-def _typed_values(model: Model) -> Iterator[Case]:
+def typed_values(model: Model) -> Iterator[Case]:
+    """Arguments and results that Python and JSON write differently."""
     case = sample(model, "u1a", tools=True)
     for at, message in enumerate(case.messages):
         for value in (True, None, ["x"], {"k": "x"}, 1.5, "x"):
@@ -158,7 +166,7 @@ def _typed_values(model: Model) -> Iterator[Case]:
                 yield case.put(("messages", at), make_result(calls_of(case.messages[at - 1])[0], value))
 
 
-CONTENT = Form(_contents, _usual_content, re.compile(r"'type': '|\bNone\b"))
+CONTENT = Form(_contents, _usual_content, re.compile(r"'type': '|\bNone\b"), _has_blank_or_printed)
 NULL_CONTENT = Form(_nulls, _usual_null, re.compile(r"\bNone\b"))
 ARGUMENTS = Form(
     _arguments,
@@ -169,8 +177,3 @@ NO_CALLS = Form(_no_calls, lambda message, _: {k: v for k, v in message.items() 
 FORMS = (NO_CALLS, ARGUMENTS, CONTENT)
 
 PYTHON_REPR = re.compile(r"\b(True|False|None)\b|[\[{:,] ?'|\{\"[^\"]*'[^\"]*\": ")
-
-
-def typed_values(model: Model) -> list[Case]:
-    """Arguments and results that Python and JSON write differently."""
-    return list(_typed_values(model))

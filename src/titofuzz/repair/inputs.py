@@ -1,6 +1,6 @@
 """Repairs for input that clients send and a template crashes on, loses or garbles."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 from jinja2 import nodes
@@ -12,89 +12,14 @@ from titofuzz.format.dialect import Support
 from titofuzz.format.marks import MARK
 from titofuzz.repair import forms, samples
 from titofuzz.repair.layout import Line, inserted, original, rewritten
-from titofuzz.repair.source import Edit, NoEditError, Source, edited, field_read, quoted, walk
-from titofuzz.repair.steps import Ask, Step, Task, is_refused, is_same, natural
-from titofuzz.repair.switchboard import Option, Switchboard, dropping, fits, replacing
+from titofuzz.repair.screen import Macro, Screen
+from titofuzz.repair.source import Edit, NoEditError, Source, field_read, quoted, walk
+from titofuzz.repair.steps import Step, Task, is_refused, natural
+from titofuzz.repair.switchboard import Option, dropping, replacing
 from titofuzz.repair.variants import Variant
 
-type _Test = Callable[[Render, Case, bool], bool]
 
-
-class _Screen:
-    """Conversations that an edit should mend, and others that it must leave as they are."""
-
-    def __init__(self, task: Task, cases: Iterable[Case], is_unsound: _Test, is_mended: _Test) -> None:
-        self.task, self.is_unsound, self._is_mended = task, is_unsound, is_mended
-        model = task.model
-        usual = [*samples.chats(model)[:4], *samples.tool_loops(model)[::3]]
-        asks = list(natural(samples.distinct([*cases, *usual])))
-        self.broken = [ask for ask in asks if is_unsound(model.render, *ask)]
-        self._sound = [*task.guarded, *(ask for ask in asks if ask not in self.broken)]
-
-    def mended(self, render: Render) -> list[Ask]:
-        return [ask for ask in self.broken if self._is_mended(render, *ask)]
-
-    def changed(self, render: Render, among: Sequence[Ask] | None = None) -> Iterator[Ask]:
-        asks = self._sound if among is None else among
-        return (ask for ask in asks if not is_same(self.task.model.render(*ask), render(*ask)))
-
-    def is_harmless(self, render: Render) -> bool:
-        """Nor may a crash turn into a render that is silently wrong."""
-        crashed = (ask for ask in self.broken if not self.task.model.render(*ask).ok)
-        hidden = (ask for ask in crashed if render(*ask).ok and not self._is_mended(render, *ask))
-        return not any(self.changed(render)) and not any(hidden)
-
-    def choose(self, board: Switchboard, source: Source) -> list[Option]:
-        """Switches on all that does no harm, then off again all that is not needed. Earlier options are preferred."""
-        harmless, watched = self._harmless(board), list[Ask]()
-        mended = self.mended(board.render(harmless))
-        while True:
-            chosen = harmless.copy()
-            for option in reversed(harmless):
-                render = board.render({*chosen} - {option})
-                if all(self._is_mended(render, *ask) for ask in mended) and not any(self.changed(render, watched)):
-                    chosen.remove(option)
-            # One option may be harmless only beside another. That is rare, so sound renders are looked at last.
-            if chosen == harmless or not (changed := list(self.changed(board.render(chosen)))):
-                break
-            watched += changed
-        # Of two like reads in one tag, the examples may never have reached the second.
-        needed = {(source.tag_around(it.stretch.start), it.code) for it in chosen}
-        return [it for it in harmless if (source.tag_around(it.stretch.start), it.code) in needed]
-
-    def _harmless(self, board: Switchboard) -> list[Option]:
-        usable = board.options
-        while True:
-            chosen: list[Option] = []
-            for option in usable:
-                chosen += [option] * fits(option, chosen)
-            if not chosen or not (changed := list(self.changed(board.render(chosen)))):
-                return chosen
-            alone = [it for it in chosen if any(self.changed(board.render([it]), changed))]
-            jointly = (it for it in reversed(chosen) if not any(self.changed(board.render({*chosen} - {it}), changed)))
-            guilty = alone or [next(jointly, chosen[-1])]
-            usable = [it for it in usable if it not in guilty]
-
-    def step(self, summary: str, source: Source, edits: Sequence[Edit]) -> Step | None:
-        variant = Variant(self.task.model, edited(source.text, edits)) if edits else None
-        if variant and self.mended(variant.render) and self.is_harmless(variant.render):
-            return Step(summary, variant, self.is_unsound)
-        return None
-
-    def rewrite(
-        self, summary: str, source: Source, options: Sequence[Option], macro: Sequence[Line] = ()
-    ) -> Step | None:
-        preamble = "".join(line.text for line in macro)
-        chosen = self.choose(Switchboard(self.task.model, source, options, preamble), source) if options else []
-        edits = [it.edit for it in chosen]
-        if any(macro and macro[0].text.split()[2].partition("(")[0] in it.text for it in edits):
-            # The macro goes in second, since its edit may span one of the others.
-            source = Source(edited(source.text, edits))
-            edits = [inserted(source, macro)]
-        return self.step(summary, source, edits)
-
-
-def _screen(task: Task, form: forms.Form, *, may_refuse: bool = False) -> _Screen:
+def _screen(task: Task, form: forms.Form, *, may_refuse: bool = False) -> Screen:
     model, dialect = task.model, task.model.dialect
 
     def is_mended(render: Render, case: Case, prompt: bool) -> bool:
@@ -107,7 +32,7 @@ def _screen(task: Task, form: forms.Form, *, may_refuse: bool = False) -> _Scree
 
     cases = list(form.examples(model))
     usable = (case for case, prompt in natural(cases) if model.render(form.plain(case, dialect), prompt).ok)
-    return _Screen(task, usable, partial(form.is_mishandled, dialect=dialect), is_mended)
+    return Screen(task, usable, partial(form.is_mishandled, dialect=dialect), is_mended)
 
 
 def _has_no_text_form(message: dict[str, object]) -> bool:
@@ -150,7 +75,7 @@ def content_parts(task: Task) -> Step | None:
         Line("{% endmacro %}"),
     ]
     step = screen.rewrite(
-        "accept content as a string or as text parts", source, [*_content_options(source, name)], macro
+        "accept content as a string or as text parts", source, [*_content_options(source, name)], Macro(name, macro)
     )
     return _or_give_up(step, "content in parts is mishandled") if any(map(_is_text, unusual)) else step
 
@@ -296,7 +221,7 @@ def lost_calls(task: Task) -> Step | None:
         return any(len(calls_of(message)) > most for message in case.messages)
 
     cases = [samples.sample(task.model, shape, tools=it) for shape in ("uc", "u2", "u2a") for it in (False, True)]
-    screen = _Screen(task, cases, is_unsound, lambda render, case, prompt: is_refused(render(case, prompt)))
+    screen = Screen(task, cases, is_unsound, lambda render, case, prompt: is_refused(render(case, prompt)))
     if not screen.broken or not all(_loses_a_call(task.model.render, *ask) for ask in screen.broken):
         return None
     source, test = Source(task.text), "messages | selectattr('tool_calls') | list"
@@ -321,7 +246,7 @@ def json_values(task: Task) -> Step | None:
         before, after = (len(forms.PYTHON_REPR.findall(it(case, prompt).text)) for it in (task.model.render, render))
         return render(case, prompt).ok and after < before
 
-    screen = _Screen(task, forms.typed_values(task.model), is_unsound, is_mended)
+    screen = Screen(task, forms.typed_values(task.model), is_unsound, is_mended)
     if not screen.broken or task.model.dialect.pythonic_calls:
         return None
     source = Source(task.text)
