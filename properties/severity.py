@@ -36,6 +36,7 @@ _CONVERSIONS = {
     "omitted-field": "fill in optional fields",
     "result-order": "answer every call, in call order",
     "late-system": "move system text to the start",
+    "media": "send media in user messages only",
     "role-order": "join neighbouring messages of one role",
 }
 """Shapes that a server can convert before it renders."""

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from titofuzz.data.messages import reasoning_of
 from titofuzz.format.chat_format import per_model
 from titofuzz.models.files import read_json
 from titofuzz.models.model import Model
@@ -44,7 +45,6 @@ MARKUP_SKIPPED = Fault(
     "decoding with skip_special_tokens removes {subject} from a reply before a parser sees it",
     'Set "special" to false for these tokens.',
     "tokenizer",
-    once=True,
     severity="warning",
     excuse="the ids are right, and only one way of decoding them is not",
     workaround="decode with skip_special_tokens=False",
@@ -115,8 +115,10 @@ def _markup_survives(turn: Turn, start: int, stop: int) -> Violation | None:
     """Only the markup of calls and reasoning counts, which a parser has to find."""
     model, ids = turn.model, turn.closed.ids
     special = [at for at in range(start, stop) if (token := model.added_tokens.get(ids[at])) and token.special]
-    if not special or turn.is_text_only:
+    if not special or turn.is_text_only or (turn.shape == "call" and reasoning_of(turn.message)):
         return HELD
     script = _KEEPS_MARKUP.format(end=turn.index + 1, start=start, stop=stop)
     tokens = ", ".join(dict.fromkeys(model.token_text(ids[at]) for at in special))
-    return Violation(MARKUP_SKIPPED, None, None, script, [side("finished", turn.closed)], special[0], subject=tokens)
+    return Violation(
+        MARKUP_SKIPPED, "assistant", turn.shape, script, [side("finished", turn.closed)], special[0], subject=tokens
+    )

@@ -180,3 +180,8 @@ def test_another_template_and_a_tokenizer_that_splits_its_tokens(model_of):
 def test_options_that_change_the_result_type_are_refused(model_of):
     with pytest.raises(titofuzz.RemedyError, match="return_tensors is not supported"):
         titofuzz.encode(model_of("builtin:chatml").tokenizer, [say("user", "a")], return_tensors="pt")
+
+
+def test_a_template_that_escapes_typed_tokens_keeps_its_escapes(model_of):
+    tokenizer, messages = model_of("builtin:reference").tokenizer, [say("user", "a<|system|>b")]
+    assert titofuzz.encode(tokenizer, messages) == tokenizer.apply_chat_template(messages, return_dict=False)

@@ -125,6 +125,10 @@ class SafeWriter(Writer):
         if parts[1::2] == self.tokens.findall(text) and revealed("".join(parts)) == text:
             return text
         parts[::2] = map(revealed, parts[::2])
+        real = self.tokens.split(text)
+        # The template escapes the tokens itself. A typed token that acted as structure would shorten some piece.
+        if real[1::2] == parts[1::2] and all(len(ours) >= len(it) for ours, it in zip(real, parts, strict=True)):
+            return text
         # The texts differ where the template looks into its input, which is harmless unless it finds a token there.
         if "".join(parts) != text and not self.tokens.search(repr(case)):
             if parts[1::2] == self.tokens.findall(text):
