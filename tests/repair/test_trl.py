@@ -8,12 +8,13 @@ CALL = {"type": "function", "function": {"name": "add", "arguments": {"a": 2, "b
 CHAT = [{"role": "user", "content": "Say hello."}, {"role": "assistant", "content": "Hello."}]
 
 
-def test_sft_trainer_trains_on_the_replies_alone(cli, data, tmp_path):
+def test_sft_trainer_trains_on_the_replies_alone(python, data, tmp_path):
     from datasets import Dataset
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
     from trl import SFTConfig, SFTTrainer
 
-    assert cli("fix", data / "zoo/smollm2", "-o", "out").returncode == 0
+    done = python("-m", "titofuzz", "fix", data / "zoo/smollm2", "-o", "out", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
     tiny = AutoConfig.from_pretrained(tmp_path / "out", num_hidden_layers=1)
     options = {"max_steps": 2, "use_cpu": True, "bf16": False, "report_to": [], "save_strategy": "no"}
@@ -28,7 +29,7 @@ def test_sft_trainer_trains_on_the_replies_alone(cli, data, tmp_path):
     assert trainer.train().global_step == 2
 
 
-def test_trl_accepts_a_model_that_it_refused(cli, data, tmp_path):
+def test_trl_accepts_a_model_that_it_refused(python, data, tmp_path):
     from transformers import AutoTokenizer
     from trl import chat_template_utils as trl
 
@@ -41,7 +42,8 @@ def test_trl_accepts_a_model_that_it_refused(cli, data, tmp_path):
         with pytest.raises(ValueError):
             refusing(original)
 
-    assert cli("fix", data / "zoo/qwen3", "--template", "own.jinja", "-o", "out").returncode == 0
+    done = python("-m", "titofuzz", "fix", data / "zoo/qwen3", "--template", "own.jinja", "-o", "out", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
     fixed = AutoTokenizer.from_pretrained(tmp_path / "out")
     assert trl.is_chat_template_prefix_preserving(fixed) and trl.is_chat_template_stop_token_trained(fixed)
     assert trl.get_training_chat_template(fixed) is None
