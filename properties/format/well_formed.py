@@ -158,7 +158,7 @@ def placeholders(trial: Trial) -> Outcomes:
         if not isinstance(message.get("content"), list) or any(it.path[1] == at for it in trial.marked.missing):
             continue
         for number, part in enumerate(message["content"]):
-            if is_media_part(part) and (marker := marker_of.get(part["type"])):
+            if is_media_part(part) and repr(part) not in text and (marker := marker_of.get(part["type"])):
                 without = trial.variant(trial.case.put(("messages", at, "content", number), REMOVE))
                 if not without.ok or text.count(marker) == without.text.count(marker) + 1:
                     yield HELD

@@ -5,6 +5,7 @@ from itertools import product
 
 from titofuzz.data.case import REMOVE, Case
 from titofuzz.data.messages import REASONING_FIELDS, calls_of, text_of
+from titofuzz.data.sequences import squeeze
 from titofuzz.data.slots import Slot
 from titofuzz.format import specimens
 from titofuzz.format.dialect import Support
@@ -235,7 +236,9 @@ def _classify_reasoning(trial: Trial, slot: Slot) -> Fault:
     if word in (text := model.render(as_last).text):
         is_old = any(later["role"] != "tool" and not calls_of(later) for later in trial.case.messages[index + 1 :])
         return OLD_REASONING if is_old else VANISHES
-    if not text or (slot.field == "reasoning" and text != model.render(as_last.put(slot.path, REMOVE)).text):
+    if not text or (
+        slot.field == "reasoning" and squeeze(text) != squeeze(model.render(as_last.put(slot.path, REMOVE)).text)
+    ):
         return VANISHES  # The frame is there, and the value is not.
     own = trial.case.kwargs
     settings = ({}, *(base | {name: value} for base in (own, {}) for name, value in dialect.switches))

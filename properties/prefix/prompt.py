@@ -1,6 +1,6 @@
 """From the generation prompt to the finished turn."""
 
-from titofuzz.data.messages import say, text_of
+from titofuzz.data.messages import reasoning_of, say, text_of
 from titofuzz.data.sequences import shared_length, squeeze
 from titofuzz.errors import first_line
 from titofuzz.format.markers import MARKER
@@ -139,7 +139,9 @@ def _why(turn: Turn) -> Fault:
         return RARE_SEAM if is_rare else SEAM
     if rewrite := after_finishing(turn):
         return _REWRITES.get(rewrite, HISTORY)
-    if squeeze(closed).startswith(squeeze(prompt)) and not model.think_markup.search(text_of(turn.message)):
+    if squeeze(closed).startswith(squeeze(prompt)) and not model.think_markup.search(
+        text_of(turn.message) + reasoning_of(turn.message)
+    ):
         return WHITESPACE
     if not _has_whole_header(turn):
         return HEADER

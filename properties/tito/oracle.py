@@ -57,7 +57,7 @@ def keeps_typed_tokens_as_text(turn: Turn, ids: list[int], usual: list[int]) -> 
     aside, and all control tokens in it are its own. A reply may keep any of those that it spells.
     """
     model, case = turn.model, turn.next_prompt.case
-    if sum(map(model.added_tokens.__contains__, ids)) >= sum(map(model.added_tokens.__contains__, usual)):
+    if sum(map(model.added_tokens.__contains__, ids)) > sum(map(model.added_tokens.__contains__, usual)):
         return False
     brackets = _brackets(model)
     messages = _without(brackets, case.messages)

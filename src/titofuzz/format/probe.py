@@ -138,7 +138,7 @@ def _quoted_chat(prober: Prober) -> str | None:
         return None
     # The first marker may only close the user's text. Any other before the reply is the reply's header.
     has_header = any(marker in lead for marker in closing[1:] or closing)
-    is_inside = not has_header and MARKER.findall(between(finished, specimens.REPLY))[-2:] == closing[-2:]
+    is_inside = not has_header and "".join(closing[-2:]) in "".join(MARKER.findall(between(finished, specimens.REPLY)))
     # A generation prompt that is merely missing leaves only the token that closes the user's turn.
     is_quoted = is_inside and ending.strip() != closing[-1]
     return "it quotes the conversation inside one prompt, for the model to judge" if is_quoted else None
