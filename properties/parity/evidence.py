@@ -108,7 +108,7 @@ def _details(model: Model, comparison: Comparison, difference: Difference) -> It
     yield from (_in_words(hunk, engine.name) for hunk in difference.hunks[:_MOST_HUNKS])
     if difference.place and difference.hunks:
         yield f"Line {difference.place.line} of the template writes that place."
-    if len(comparison.differences) > 1:
+    if len({(it.fault.kind, it.field) for it in comparison.differences}) > 1:
         yield "This request shows other differences too. They have their own findings, and are held fixed here."
     yield from (f"$ {command}" for command in engine.commands(comparison.request))
 
