@@ -111,10 +111,14 @@ def _goes_on_after_stop(turn: Turn) -> bool:
     marked = Trial(turn.model, turn.closed.case).marked
     own = [marked.places.get(word, 0) for slot, word in marked.marks if slot.path[:2] == ("messages", turn.index)]
     prompt = turn.model.render(marked.rendered.case.upto(turn.index), True)
-    # A template may hold the system text back until a message follows, so the prompt need not show all that is earlier.
-    earlier = (marked.places.get(word, 0) for slot, word in marked.marks if slot.role == "system")
-    held_back = [it for it in earlier if len(prompt.text) <= it < min(own, default=0)]
-    start = min(own) if held_back else shared_length(prompt.text, marked.rendered.text)
+    start = shared_length(prompt.text, marked.rendered.text)
+    # A template may hold the system text back until a message follows. The stop after that text is not the reply's.
+    if any(
+        start <= marked.places.get(word, -1) < min(own, default=0)
+        for slot, word in marked.marks
+        if slot.role == "system"
+    ):
+        start = min(own)
     return bool(turn.model.stop_text.search(marked.rendered.text, start, max(own, default=0)))
 
 
