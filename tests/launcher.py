@@ -3,7 +3,6 @@
 Each line of standard input is a request. Each line of output is an exit status.
 """
 
-import atexit
 import gc
 import json
 import os
@@ -32,7 +31,6 @@ def next_request():
     """Returns in a child only."""
     for line in sys.stdin:
         if not (child := os.fork()):
-            atexit._clear()
             return json.loads(line)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
     sys.exit()

@@ -35,7 +35,7 @@ def test_a_finding_is_printed_replayed_and_then_reported_as_fixed(cli, template_
 
 
 def test_the_number_of_jobs_changes_nothing(cli):
-    models = ("builtin:reasoning", "builtin:plain-marks", "--examples", "10", "--seed", "5")
+    models = ("builtin:reasoning", "builtin:plain-marks", "-p", "prefix", "mask", "--examples", "10", "--seed", "5")
     one, two = (cli("check", *models, "--jobs", jobs, "--json", f"{jobs}.json").report["results"] for jobs in (1, 4))
     assert one == two
 

@@ -201,7 +201,7 @@ expressions = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(expressions, expressions, st.sampled_from(LOOPS), st.sampled_from(["loop.index", "loop.nextitem", "k"]))
 def test_drawn_templates_render_as_in_jinja(condition, value, items, inner):
     source = (

@@ -13,7 +13,6 @@ from titofuzz.cli.options import build_parser
 from titofuzz.data.report import Exit
 from titofuzz.engine import processes
 from titofuzz.errors import TitofuzzError
-from titofuzz.reports.text import printable
 
 _DRAWS_CASES = ("check", "diff", "fix")
 _LOADS_MODELS = (*_DRAWS_CASES, "audit", "replay", "show", "shrink")
@@ -28,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         processes.warm_up()
     if arguments.command in _DRAWS_CASES:
         processes.warm_up(processes.DRAWING)
+    from titofuzz.reports.text import printable  # Only now, so that --help and the workers do not wait for it.
+
     if threading.current_thread() is threading.main_thread():
         # A cancelled CI job gets to write its partial report too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)

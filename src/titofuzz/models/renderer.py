@@ -72,9 +72,12 @@ class Renderer:
             return Rendered(case, prompt, "", failure, self._encode)
         if len(text) > MAX_RENDER_CHARS:
             raise LimitError(f"the template wrote more than {MAX_RENDER_CHARS:,} characters")
-        if variables.get("continue_final_message") or self._would_be_sanitized(case, variables):
+        if self._needs_library(case, variables):
             return self._render_with_library(case, prompt)
         return Rendered(case, prompt, text, None, self._encode)
+
+    def _needs_library(self, case: Case, variables: dict[str, Any]) -> bool:
+        return bool(variables.get("continue_final_message")) or self._would_be_sanitized(case, variables)
 
     def _would_be_sanitized(self, case: Case, variables: dict[str, Any]) -> bool:
         """Whether transformers would encode a control token in the case as text, so that ids and text part ways."""
@@ -102,7 +105,7 @@ class Renderer:
     def generation_spans(self, case: Case, rendered: Rendered | None = None) -> list[tuple[int, int]] | None:
         """The characters inside generation tags, if that is certain: of `rendered`, or else the finished case."""
         template = self.template_for(case)
-        if not template.spans_are_exact:
+        if not template.spans_are_exact or self._needs_library(case, self._variables | case.kwargs):
             return None
         rendered = rendered or self.render(case)
         template.sandbox.span_edge = _EDGE
