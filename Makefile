@@ -9,6 +9,10 @@ SOURCE := src properties strategies reports
 # redone whenever a file comes or goes.
 INSTALLED := $(VENV)/.installed-$(shell find $(SOURCE) -type f -not -path '*__pycache__*' -not -path '*.egg-info*' | sort | cksum | cut -d' ' -f1)
 
+# The tests of what trainers import, and of what differs between releases of transformers and huggingface_hub.
+ON_OLDEST := $(addprefix tests/,runtime tito parsers released test_models.py test_loading.py test_workers.py \
+	nightly/test_hub.py nightly/test_baseline.py)
+
 # Without cached bytecode every process compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -31,7 +35,8 @@ test: lint
 test-oldest:
 	$(MAKE) install VENV=.venv-oldest PYTHON=$(OLDEST_PYTHON) PINS='transformers==5.16.*' EXTRAS=test
 	.venv-oldest/bin/python -c 'import miles_tito_tokenizers, renderers'
-	.venv-oldest/bin/pytest tests -n auto
+	.venv-oldest/bin/pytest
+	.venv-oldest/bin/pytest $(ON_OLDEST) -n auto
 
 test-install:
 	$(PYTHON) scripts/check_install.py

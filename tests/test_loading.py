@@ -155,9 +155,13 @@ def test_a_model_on_which_nothing_was_asserted_is_unchecked(template_file, cli, 
     assert done.returncode == 1 and "unchecked m: " in done.stdout
 
 
-def test_a_model_to_which_no_property_applies_is_unchecked():
-    report = titofuzz.check("builtin:plain-marks", "builtin:chatml", properties=["tool-prefix"], examples=1)
-    assert ([it.status for it in report.results], report.exit_status()) == (["unchecked", "holds"], 3)
+def test_a_run_in_which_no_property_applies_is_no_pass(python, tmp_path):
+    for models, status in ((["builtin:plain-marks"], 3), (["builtin:plain-marks", "builtin:chatml"], 0)):
+        report = titofuzz.check(*models, properties=["tool-prefix"], examples=1)
+        assert (report.results[0].status, report.exit_status()) == ("not-applicable", status)
+    (tmp_path / "zoo.toml").write_text('models.m = "builtin:plain-marks"')
+    done = python("-m", "pytest", "-k", "tool-prefix", "--titofuzz-examples=1", cwd=tmp_path)
+    assert done.returncode == 1 and "none of its tests checked anything" in done.stdout
 
 
 def test_tools_is_a_use_in_python_and_in_a_zoo(tmp_path):

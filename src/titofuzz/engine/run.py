@@ -120,8 +120,7 @@ class Run:
                     yield self._sighted[spec.name][-1]
                     continue
                 if kind == "done":
-                    results = _unchecked_if_idle(payload.results) if self.search else payload.results
-                    finished = self._compared(replace(payload.record, spec=spec), results, payload.review)
+                    finished = self._compared(replace(payload.record, spec=spec), payload.results, payload.review)
                 else:
                     finished = self._unchecked(spec, payload)
                 self._finished[spec.name] = finished
@@ -219,13 +218,6 @@ def _check_engines(specs: Sequence[ModelSpec], settings: Settings) -> None:
     is_named = _TESTED_BY["engine"] in map(str.lower, settings.properties)
     if is_named and specs and not any(spec.engine or spec.problem for spec in specs):
         raise UsageError(f"the property {_TESTED_BY['engine']} needs an engine, such as --engine llama.cpp")
-
-
-def _unchecked_if_idle(results: list[Result]) -> list[Result]:
-    """A property that does not apply is no evidence. A model to which none applies has not been checked."""
-    if any(result.status != "not-applicable" for result in results):
-        return results
-    return [replace(it, status="unchecked", reason=f"no chosen property applies to it: {it.reason}") for it in results]
 
 
 def require_tested(options: Mapping[str, Any], properties: Sequence[Property]) -> None:

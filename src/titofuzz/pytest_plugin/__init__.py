@@ -109,6 +109,7 @@ class _Listener:
     def __init__(self) -> None:
         self._cells: list[str] = []
         self._summary: Any = None
+        self._is_idle = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if cell := getattr(report, "titofuzz", None):
@@ -120,7 +121,12 @@ class _Listener:
 
             self._summary = Summary(session, self._cells)
             self._summary.save()
+            self._is_idle = not session.exitstatus and not any(it.asserted for it in self._summary.report.results)
+            if self._is_idle:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._summary:
             self._summary.show(terminalreporter)
+        if self._is_idle:
+            terminalreporter.line("titofuzz: the run fails, because none of its tests checked anything", red=True)
