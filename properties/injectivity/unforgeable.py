@@ -14,6 +14,7 @@ from titofuzz.properties.preconditions import lacks_text
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+from titofuzz.strategies.traits import tier_of, traits_of
 
 _ENCODE = "Build ids with titofuzz.encode, which keeps typed control tokens as text."
 PLAIN_REPLY = Fault(
@@ -111,8 +112,16 @@ def unforgeable(trial: Trial) -> Outcomes:
         if not forged.ok or forged.ids != honest.ids or not _host_shows(model, attempt.host, honest):
             yield HELD
             continue
+        fault = _fault(attempt, honest.case, payload, model)
+        # Two messages of one role may run together, and it is the honest conversation that is unusual then.
+        is_wire = (
+            fault is PLAIN_TURN
+            and tier_of(trial.traits) == "wire"
+            and tier_of(traits_of(forged.case, model)) == "plain"
+        )
         yield Violation(
-            _fault(attempt, honest.case, payload, model),
+            fault,
+            tier="wire" if is_wire else None,
             script=_SCRIPT,
             sides=(side("forged", forged), side("honest", honest)),
             case=forged.case,

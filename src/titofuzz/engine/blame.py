@@ -17,7 +17,6 @@ Cause = tuple[Place, str]
 _MAX_FORCED = 60
 _FIELD_DEPTH = {"messages": 2, "tools": 1, "kwargs": 1}
 """A path longer than this is inside one message, or is a tool or a document."""
-RAISED = "this line raised"
 _WROTE = "this line wrote the text"
 
 
@@ -50,7 +49,7 @@ def blame_difference(model: Model, left: Rendered, right: Rendered) -> Cause | N
 
 def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause | None:
     if violation.place is not None:
-        return violation.place, RAISED
+        return violation.place, "this line raised"
     if not renders:
         return None
     first = renders[0]

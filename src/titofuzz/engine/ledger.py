@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Hashable
 
 from titofuzz.data.finding import SEVERITIES, Finding, Use
-from titofuzz.engine.blame import RAISED
 from titofuzz.engine.causes import Cause, Causes, Symptom, wildness
 from titofuzz.engine.findings import describe, is_once, refutation, trigger_of
 from titofuzz.engine.shrinking.violations import shrink
@@ -38,10 +37,7 @@ class Ledger:
         by_root: dict[Hashable, Finding] = {}
         for cause in self._causes.distinct(size=lambda finding: (len(finding.case.messages), finding.id)):
             by_root.setdefault(_root(cause), cause.example)
-        # A line that raises on ordinary input does so on odd input too, which adds nothing.
-        raising = {it.blame for it in by_root.values() if it.severity != "note" and it.blame.reason == RAISED}
-        distinct = [it for it in by_root.values() if it.severity != "note" or it.blame not in raising]
-        by_id = {finding.id: finding for finding in reversed(distinct)}
+        by_id = {finding.id: finding for finding in reversed(by_root.values())}
         return sorted(by_id.values(), key=lambda finding: (-SEVERITIES.index(finding.severity), finding.id))
 
 
