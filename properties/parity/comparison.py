@@ -96,8 +96,13 @@ class Comparer:
             return Comparison(case, request, prompt, plain, [Difference(fault)] if fault else [])
         explainer = Explainer(model, engine, case, prompt, (start, datetime.now(UTC)))
         rewrites = explainer.explain(self._known.values())
-        self._known |= {it.group: it for it in rewrites}
         differences = list(self._differences(explainer, rewrites, prompt))
+        # A rewrite that gets past a refusal, and still leaves another text, is not what the engine did.
+        if not explainer.render().ok and any(it.fault in (faults.TEXT, faults.CONTENT) for it in differences):
+            rewrites = frozenset()
+            differences = list(self._differences(explainer, rewrites, prompt))
+        # Reasoning may have gone for the name that it was sent under, which says nothing of other requests.
+        self._known |= {it.group: it for it in rewrites if it.fault is not faults.REASONING_DROPPED}
         explainer.forget()
         return Comparison(case, request, prompt, explainer.render(), differences, explainer, rewrites)
 

@@ -211,6 +211,14 @@ def test_what_differs_in_every_prompt_hides_nothing(template, search):
     assert findings[-1].workaround == 'send chat_template_kwargs {"today": "long ago"}'
 
 
+def test_a_rewrite_that_only_gets_past_a_refusal_is_not_blamed(template_file, compare):
+    guard = "{% if messages[1:] and messages[1].content and messages[1].reasoning_content %}{{ raise_exception('') }}"
+    engine = each(messages, lambda it: it.pop("thinking", 0) or (it.get("reasoning_content") and it.update(content="")))
+    cases = [Case([say("user", "a"), say("assistant", text, reasoning_content="hm")]) for text in ("", "so")]
+    result = compare(template_file(guard + "{% endif %}" + TEMPLATE), engine, *cases)
+    assert {it.kind for it in result.findings} - {"reasoning-name"} == {"accepts"}
+
+
 def test_no_workaround_is_offered_that_the_engine_ignores(template, compare):
     result = compare(template, lambda tokenizer, request: faithful(tokenizer, request, today="now"), chat())
     assert [(it.id, it.workaround) for it in result.findings] == [("parity/variable/today", None)]
