@@ -103,6 +103,7 @@ class _Screen:
         self.broken = [it for it in ours if goal.is_rewritten(model.render, it)]
         self._kept = [it for it in ours if it not in self.broken]
         asks = [*natural(cases), *((it, True) for it in cases[-4:]), *((goal.answered(it), True) for it in ours)]
+        asks += ((it.upto(-1), True) for it in self._turns)
         self._asks: list[Ask] = [*asks, *natural(ours)] if self.broken else []
         self._sound = [*task.guarded, *(ask for ask in self._asks if not goal.is_unsound(model.render, *ask))]
 
