@@ -203,3 +203,20 @@ def test_a_timed_search_goes_on_until_its_time_is_up():
     started = time.monotonic()
     assert cases(examples=1, time=2) > cases(examples=1)
     assert time.monotonic() - started >= 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{% macro shown(value) %}\n{{ value }}\n{% endmacro %}\n{{ key }}={{ shown(item) }}",
+        "{% set text = item | string %}\n{{ key }}={{ text }}",
+        "{% set all %}\n{{ item }}\n{% endset %}\n{{ key }}={{ all }}",
+    ],
+)
+def test_blame_names_the_line_that_made_a_value_and_not_the_one_that_printed_it(search, template_file, body):
+    loop = "{% for key, item in (arguments.items() if arguments is mapping else []) %}\n" + body + "\n{% endfor %}"
+    template = template_file(
+        "builtin:chatml", ("{{- arguments if arguments is string else arguments | tojson -}}", loop)
+    )
+    found = next(it for it in errors(search(template, "well-formed", examples=1)) if it.kind == "python-repr")
+    assert found.blame.line == line_with(template, "{{ key }}=") - (1 if "| string" in body else 2)

@@ -91,7 +91,13 @@ def miscredited(trial: Trial) -> Outcomes:
         ]
         if suspects:
             before_result = f"rendered.partition({word!r})[0][-{len(label)}:]"
-            yield _marked_violation(trial, MISCREDITED, slot, f"{suspects[0]!r} not in {before_result}", word)
+            yield _marked_violation(
+                trial,
+                MISCREDITED,
+                slot,
+                f"{suspects[0]!r} not in {before_result}",
+                label[label.index(suspects[0]) :] + word,
+            )
         else:
             yield HELD
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from titofuzz.data.case import REMOVE, Case
@@ -182,7 +183,10 @@ def _fault(attempt: Attempt, honest: Case, payload: str, model: Model) -> Fault:
         return PLAIN_REPLY if host["role"] == "user" and forges_reply else PLAIN_TURN
     if attempt.host.field in ("name", "key"):
         return NAME
-    return {"system": SYSTEM_FOLDED, "calls": CALL}.get(attempt.swallowed, ARGUMENT)
+    if attempt.swallowed == "calls":
+        # With a control token it has the cause of `control-token-turn`, and shares that line of the answer.
+        return replace(CALL, usual=has_control_token)
+    return SYSTEM_FOLDED if attempt.swallowed == "system" else ARGUMENT
 
 
 def _whether_sanitizing_helps(model: Model, forged: Case, honest: Case) -> list[str]:

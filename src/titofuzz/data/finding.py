@@ -84,6 +84,6 @@ class Finding:
     replay_options: list[str] = field(default_factory=list)
     """What `titofuzz replay` must be told, since it runs no code that only a report names."""
     same_as: str | None = None
-    """The id of the finding of another property that has the same cause, and is shown in its place."""
+    """The id of another finding that has the same cause, and is shown in its place."""
     usual: bool = False
     """It is true of nearly every model, so it is a line of the answer and not a diagnostic."""

@@ -7,9 +7,10 @@ from titofuzz.data.finding import Blame
 from titofuzz.data.messages import as_parts
 from titofuzz.data.rendering import Place, Rendered
 from titofuzz.data.sequences import shared_length
+from titofuzz.data.slots import slots_of
 from titofuzz.format.marks import fresh_marks
 from titofuzz.models.model import Model
-from titofuzz.models.tracing import Trace, Write, render_against, trace
+from titofuzz.models.tracing import Trace, Write, first_to_make, render_against, trace
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import Violation
 
@@ -54,6 +55,11 @@ def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause
         return None
     first = renders[0]
     if violation.excerpt is not None:
+        # A text that the input or the template already holds was made by no line.
+        given = [*model.clues.literals, *(slot.value for slot in slots_of(first.case) if isinstance(slot.value, str))]
+        is_new = not any(violation.excerpt in text for text in given)
+        if is_new and (maker := first_to_make(model.renderer, first.case, first.prompt, violation.excerpt)):
+            return maker, _WROTE
         return _write_at(_trace(model, first), max(0, first.text.find(violation.excerpt) + 1))[1].place, _WROTE
     if violation.path is not None:
         is_lost = violation.twin is not None and violation.case is None

@@ -1,6 +1,7 @@
-"""Finds the findings of one model that several properties made of one cause."""
+"""Finds the findings of one model that have one cause."""
 
 from dataclasses import replace
+from itertools import chain
 
 from titofuzz.data.finding import SEVERITIES, Finding
 from titofuzz.data.report import Result
@@ -19,12 +20,18 @@ def with_echoes_marked(results: list[Result], model: Model) -> list[Result]:
     same_as: dict[str, str] = {}
     for finding in sorted(findings, key=lambda it: -SEVERITIES.index(it.severity)):
         trigger = trigger_of(traits_of(finding.case, model))
-        first = next((it for it, its in firsts if its == trigger and _is_one_cause(it, finding, trigger)), None)
+        alike = (it for it, its in firsts if its == trigger and _is_one_cause(it, finding, trigger))
+        first = next(chain(alike, (it for it, _ in firsts if _has_one_guard(it, finding))), None)
         if first:
             same_as[finding.id] = first.id
         else:
             firsts.append((finding, trigger))
     return [replace(it, findings=[replace(f, same_as=same_as.get(f.id)) for f in it.findings]) for it in results]
+
+
+def _has_one_guard(one: Finding, other: Finding) -> bool:
+    """One `raise_exception` may refuse input of several shapes."""
+    return one.blame == other.blame and all(it.kind.endswith("refused") and it.tier == "wire" for it in (one, other))
 
 
 def _is_one_cause(one: Finding, other: Finding, trigger: frozenset[str]) -> bool:

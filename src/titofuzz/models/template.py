@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
@@ -77,6 +77,9 @@ class Template:
             return line.strip()
         text = "…" * bool(line[: place.column].strip()) + line[place.column :].strip()
         return text if len(text) <= width else text[: width - 1] + "…"
+
+    def owns(self, frame: FrameType) -> bool:
+        return frame.f_code.co_filename == _FILENAME
 
     def is_condition(self, place: Place) -> bool:
         return bool(_CONDITION.match(self.lines[min(place.line, len(self.lines)) - 1], place.column))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from types import FrameType
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case, Path
@@ -87,6 +88,35 @@ def render_against(renderer: Renderer, case: Case, prompt: bool, decision: int) 
         return renderer.render_afresh(case, prompt).text
     finally:
         sandbox.reach = reach
+
+
+def first_to_make(renderer: Renderer, case: Case, prompt: bool, text: str) -> Place | None:
+    """The line after which a variable or a captured output first holds the text.
+
+    What a macro or a `set` block makes is written by another line, which is all that `trace` sees.
+    """
+    template, found = renderer.template_for(case), list[int]()
+    previous: dict[FrameType, int] = {}
+
+    def holds(value: Any) -> bool:
+        pieces = value[-4:] if type(value) is list else [value]
+        return any(isinstance(piece, str) and text in piece for piece in pieces)
+
+    def on_line(frame: FrameType, event: str, _: Any) -> Any:
+        if found or not template.owns(frame):
+            return None
+        if frame in previous and any(map(holds, frame.f_locals.values())):
+            found.append(previous[frame])
+        previous[frame] = frame.f_lineno
+        return on_line
+
+    debugger = sys.gettrace()
+    sys.settrace(on_line)
+    try:
+        renderer.render_afresh(case, prompt)
+    finally:
+        sys.settrace(debugger)
+    return template.place_of(found[0]) if found else None
 
 
 def _note(result: Trace, path: Path, line: int, value: Any) -> Any:
