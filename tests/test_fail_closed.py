@@ -12,6 +12,7 @@ from titofuzz.data.finding import at_least
 from titofuzz.data.spec import Settings
 from titofuzz.engine.search import Search
 from titofuzz.properties import HELD, Fault, Property, Violation, select_properties
+from titofuzz.strategies.ladder import conversation
 
 # Each name in capitals is a place where a fault or a decoy goes.
 SKELETON = """START
@@ -210,7 +211,7 @@ def test_a_users_fault_has_its_own_severity_whatever_its_name():
     assert {it.severity for it in own(refusing).findings if it.tier == "plain"} == {"error"}
 
 
-def test_a_round_length_excuses_no_mask(search):
+def test_a_round_length_excuses_no_mask():
     def cuts_to_a_multiple(tokenizer, messages, tools):
         ids, mask = titofuzz.assistant_mask(tokenizer, messages, tools)
         cut = len(ids) - len(ids) % 64 or len(ids)
@@ -219,5 +220,7 @@ def test_a_round_length_excuses_no_mask(search):
     def has_a_limit(tokenizer, messages, tools):
         return titofuzz.assistant_mask(tokenizer, messages, tools, max_length=37)
 
-    assert has_error(search("builtin:chatml", "mask", mask=cuts_to_a_multiple)["mask"])
-    assert search("builtin:chatml", "mask", mask=has_a_limit)["mask"].status == "holds"
+    long = conversation("ua").put(("messages", 1, "content"), "b " * 80)
+    for function, kinds in ((cuts_to_a_multiple, ["ids-differ"]), (has_a_limit, [])):
+        model = titofuzz.load_model(titofuzz.ModelSpec("m", "builtin:chatml", mask=function))
+        assert [it.fault.kind for it in titofuzz.violations("mask", model, long)] == kinds

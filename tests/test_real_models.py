@@ -47,6 +47,7 @@ def test_others_keep_it(search, data, model, template, status):
         ("smollm2", "trl/smollm2", "tokenizer-config", "loader-disagrees", "warning"),
         ("mistral-v0.3", "trl/mistral_7b_v0_3", "tokenizer-config", "bos-added-again", "warning"),
         (None, "hub/google-gemma-4-E4B-it", "tool-prefix", "history-rewritten", "error"),
+        (None, "hub/moonshotai-Kimi-K2-Instruct-0905", "lossless", "name-only-in-id", "error"),
     ],
 )
 def test_known_faults_are_found(search, data, model, template, property, kind, severity):
@@ -61,7 +62,6 @@ def test_known_faults_are_found(search, data, model, template, property, kind, s
         "trl/qwen2_5_training",
         "trl/glm4_7",  # Stops on the next header, also after reasoning.
         "trl/deepseekv4_1_flash",  # Keeps a tool loop's reasoning only with a tool list.
-        "hub/moonshotai-Kimi-K2-Instruct-0905",  # Carries the function's name in the call's id.
         "trl/muse_glimmer_v2",  # Rewrites phrases of its own in the system text.
     ],
 )

@@ -116,14 +116,16 @@ def _checked(
         )
         return
     ids, mask = sample
-    place = align(
-        turn, reference, ids, is_full=len(ids) == fitting.get("max_length", function.default_of("max_length"))
-    )
+    limit = fitting.get("max_length", function.default_of("max_length"))
+    place = align(turn, reference, ids, is_full=len(ids) == limit)
     if (place.expected is None or place.lacks_header) and _is_own_limit(function, turn, keywords | fitting, len(ids)):
         place = align(turn, reference, ids, is_full=True)
         if place.expected is not None and 1 not in place.expected and 1 not in mask:
             return  # No reply is left to judge.
     if place.expected is None and _has_other_right_ids(turn, ids[place.lead :]):
+        return
+    # Typed tokens may rightly be kept as text, and once such ids are cut at a limit they cannot be lined up.
+    if place.expected is None and len(ids) == limit and model.spells_control_token(repr(case)):
         return
     if place.expected is None:
         assertion = _SAME_IDS.format(
@@ -200,10 +202,10 @@ def pad_id_for(model: Model) -> int | None:
 
 
 def _is_own_limit(function: Subject, turn: Turn, keywords: dict[str, Any], length: int) -> bool:
-    """Whether the function cuts at this length: a longer conversation comes back just as long."""
+    """Whether the function cuts at this length: a conversation of twice that comes back just as long."""
     case = turn.closed.case
     asked = next((at for at, message in enumerate(case.messages) if message["role"] == "user"), 0)
-    longer = case.put(("messages", asked), with_end_marked(case.messages[asked], " and some more words"))
+    longer = case.put(("messages", asked), with_end_marked(case.messages[asked], " more" * (length + 1)))
     sample = _as_sample(function.call({"messages": longer.messages, "tools": case.tools}, keywords).value)
     return sample is not None and len(sample[0]) == length
 

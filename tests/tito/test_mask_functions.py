@@ -48,7 +48,8 @@ def by_marker(tokenizer, messages, tools):
 
 
 def tokenized_with_defaults(tokenizer, messages, tools):
-    ids, (whole, mask) = tokenizer.encode(text(tokenizer, messages, tools)), sound(tokenizer, messages, tools)
+    ids = tokenizer.encode(text(tokenizer, messages, tools))
+    whole, mask = titofuzz.assistant_mask(tokenizer, messages, tools, allow_control_tokens=True)
     return ids, [0] * (len(ids) - len(whole)) + mask
 
 

@@ -44,6 +44,8 @@ def learn_stops(prober: Prober, control_tokens: Collection[str], eos: str | None
     closers = {*final, *in_history, *ending, *filter(None, [eos])}
     if prober.dialect.calls is Support.SUPPORTED:
         of_call = _call_terminator(prober, token, terminators, has_terminator)
+        # A header after the last message is no stop where turns have a terminator.
+        of_call = [it for it in of_call if it not in openers or not has_terminator]
         terminators += of_call
         closers.update(of_call if has_terminator else ())
     return Stops(list(dict.fromkeys([*terminators, *filter(None, [eos])])), frozenset(closers))
