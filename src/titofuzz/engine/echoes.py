@@ -21,7 +21,7 @@ def with_echoes_marked(results: list[Result], model: Model) -> list[Result]:
     for finding in sorted(findings, key=lambda it: -SEVERITIES.index(it.severity)):
         trigger = trigger_of(traits_of(finding.case, model))
         alike = (it for it, its in firsts if its == trigger and _is_one_cause(it, finding, trigger))
-        first = next(chain(alike, (it for it, _ in firsts if _has_one_guard(it, finding))), None)
+        first = next(chain(alike, (it for it, _ in firsts if _has_one_culprit(it, finding))), None)
         if first:
             same_as[finding.id] = first.id
         else:
@@ -29,14 +29,22 @@ def with_echoes_marked(results: list[Result], model: Model) -> list[Result]:
     return [replace(it, findings=[replace(f, same_as=same_as.get(f.id)) for f in it.findings]) for it in results]
 
 
-def _has_one_guard(one: Finding, other: Finding) -> bool:
-    """One `raise_exception` may refuse input of several shapes."""
-    return one.blame == other.blame and all(it.kind.endswith("refused") and it.tier == "wire" for it in (one, other))
+def _has_one_culprit(one: Finding, other: Finding) -> bool:
+    """One tag does the same wrong in two properties, or one `raise_exception` refuses input of several shapes."""
+    if one.blame != other.blame or one.blame.line is None:
+        return False
+    if one.kind == other.kind and one.tier == other.tier and _property(one) != _property(other):
+        return True
+    return all(it.kind.endswith("refused") and it.tier == "wire" for it in (one, other))
+
+
+def _property(finding: Finding) -> str:
+    return finding.id.partition("/")[0]
 
 
 def _is_one_cause(one: Finding, other: Finding, trigger: frozenset[str]) -> bool:
     """For two findings that need the same traits."""
-    if one.usual or other.usual or one.id.partition("/")[0] == other.id.partition("/")[0]:
+    if one.usual or other.usual or _property(one) == _property(other):
         return False
     same_line = one.blame.line is not None and (one.blame.line, one.blame.source) == (
         other.blame.line,
