@@ -29,14 +29,14 @@ lint: $(INSTALLED)
 	MYPYPATH="$$($(BIN)/python -c 'import os, titofuzz; print(os.path.dirname(*titofuzz.__path__))')" $(BIN)/mypy --package titofuzz
 
 test: lint
-	$(BIN)/pytest tests -n auto
+	$(BIN)/pytest tests -n auto --dist worksteal
 
 # The oldest Python and transformers that titofuzz allows. renderers can only be installed here.
 test-oldest:
 	$(MAKE) install VENV=.venv-oldest PYTHON=$(OLDEST_PYTHON) PINS='transformers==5.16.*' EXTRAS=test
 	.venv-oldest/bin/python -c 'import miles_tito_tokenizers, renderers'
 	.venv-oldest/bin/pytest
-	.venv-oldest/bin/pytest $(ON_OLDEST) -n auto
+	.venv-oldest/bin/pytest $(ON_OLDEST) -n auto --dist worksteal
 
 test-install:
 	$(PYTHON) scripts/check_install.py

@@ -27,6 +27,13 @@ OFFLINE = {"HF_HUB_OFFLINE": "1"}
 ENVIRONMENT = os.environ | OFFLINE
 
 
+def pytest_configure(config):
+    """Gives each xdist worker one core, so that a search does not start helpers for cores that are busy."""
+    if hasattr(config, "workerinput") and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[int(config.workerinput["workerid"].removeprefix("gw")) % len(cores)]})
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real tokenizers and templates."""
@@ -60,14 +67,26 @@ def template_file(tmp_path, builtin_template):
 
 @pytest.fixture(scope="session")
 def search():
-    """Searches one model in this process, and gives the results by property. Keywords are those of a zoo entry."""
+    """Searches one model in this process, and gives the results by property. Keywords are those of a zoo entry.
+
+    It stops at the first finding for which `until` is true.
+    """
     sketches = cache(draw_sketches)
 
-    def run(source, *properties, examples=40, seed=0, **entry):
+    class Found(BaseException):
+        pass
+
+    def run(source, *properties, examples=40, seed=0, until=lambda _: False, **entry):
+        def on_finding(_, finding):
+            if until(finding):
+                raise Found
+
         model = load_model(replace(resolve(str(source)), **entry))
-        results = Search(model, select_properties(properties), Settings(examples=examples, seed=seed)).run(
-            sketches(seed, examples)
-        )
+        search = Search(model, select_properties(properties), Settings(examples=examples, seed=seed), on_finding)
+        try:
+            results = search.run(sketches(seed, examples))
+        except Found:
+            results = search.results()
         return {result.property: result for result in results}
 
     return run

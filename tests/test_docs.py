@@ -24,7 +24,10 @@ def test_commands(page, python, tmp_path):
         shutil.copy(ROOT / name, tmp_path)
     commands = re.findall(r"^\$ (.*)", "".join(blocks(page, "console")).replace("\\\n", ""), re.MULTILINE)
     assert commands
+    elsewhere = "".join(it for other in PAGES[1:] for it in blocks(other, "console")) if page == PAGES[0] else ""
     for command in commands:
+        if f"$ {command.partition('#')[0].strip()}\n" in elsewhere:
+            continue  # The README repeats it from a page of the manual, where it runs.
         program, *arguments = shlex.split(command, comments=True)
         done = python(*["-m", program] * (program != "python"), *arguments, cwd=tmp_path)
         # Many examples show a finding, which is status 1.

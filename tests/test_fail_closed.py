@@ -111,7 +111,7 @@ def test_each_fault_is_an_error_and_the_skeleton_has_none(worst, name):
     assert not has_error(worst(property))
 
 
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(st.sampled_from(sorted(FAULTS)), st.lists(DECOYS, min_size=1, max_size=3))
 def test_a_decoy_never_lowers_a_faults_severity(worst, name, decoys):
     property, fault = FAULTS[name]

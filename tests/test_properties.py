@@ -300,8 +300,15 @@ def sound(search):
 @pytest.mark.parametrize(("start", "severity", "edits"), [(it[0], it[1], it[2:]) for it in FAULTS])
 def test_a_seeded_fault_is_found(search, template_file, sound, start, severity, edits):
     name = start.split("/")[0]
-    result = search("builtin:chatml", name, examples=20, template=template_file("builtin:chatml", *edits))[name]
-    assert severity in [it.severity for it in result.findings if it.id.startswith(start)], result
+
+    def is_wanted(finding):
+        return finding.id.startswith(start) and finding.severity == severity
+
+    template = template_file("builtin:chatml", *edits)
+    # A note says nothing of the cell until the search is over.
+    until = is_wanted if severity != "note" else lambda _: False
+    result = search("builtin:chatml", name, examples=20, template=template, until=until)[name]
+    assert any(map(is_wanted, result.findings)), result
     assert result.status == ("holds" if all(it.severity == "note" for it in result.findings) else "broken")
     assert not [it for it in sound[name].findings if it.id.startswith(start)]
 

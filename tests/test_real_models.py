@@ -1,5 +1,7 @@
 """Verdicts on real tokenizers and templates, against what is publicly known about them."""
 
+from functools import partial
+
 import pytest
 
 import titofuzz
@@ -52,7 +54,8 @@ def test_others_keep_it(search, data, model, template, status):
 )
 def test_known_faults_are_found(search, data, model, template, property, kind, severity):
     template = str(data / "templates" / f"{template}.jinja")
-    result = search(data / "zoo" / model, property, template=template) if model else search(template, property)
+    run = partial(search, until=lambda it: (it.kind, it.severity) == (kind, severity))
+    result = run(data / "zoo" / model, property, template=template) if model else run(template, property)
     assert kind in kinds(result[property], severity)
 
 

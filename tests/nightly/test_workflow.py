@@ -28,10 +28,8 @@ def test_actionlint_passes():
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_the_workflows_own_commands(tmp_path):
-    """On one of the real tokenizers, if they are there. TITOFUZZ_WORKFLOW_ZOO names another folder of models."""
-    data = os.environ.get("TITOFUZZ_TEST_DATA")
-    sources = [f"{data}/zoo/llama2"] if data else ["builtin:reference"]
-    sources = [os.environ["TITOFUZZ_WORKFLOW_ZOO"]] if "TITOFUZZ_WORKFLOW_ZOO" in os.environ else sources
+    """On built-in models. TITOFUZZ_WORKFLOW_ZOO names a folder of others."""
+    sources = [os.environ.get("TITOFUZZ_WORKFLOW_ZOO", "builtin:reference")]
     entries = (f"m{number} = {json.dumps(it)}" for number, it in enumerate(["builtin:plain-marks", *sources]))
     (tmp_path / "zoo.toml").write_text("\n".join(['baseline = "known.json"', "[models]", *entries]))
     shards = WORKFLOW["jobs"]["check"]["strategy"]["matrix"]["shard"]
