@@ -1,11 +1,10 @@
 """Each file of a model, as a program sees it that reads no other. It is part of `tokenizer-config`."""
 
-import re
 from typing import Any
 
 from titofuzz.data.messages import reasoning_of
 from titofuzz.format.chat_format import per_model
-from titofuzz.models.files import read_json
+from titofuzz.models.files import read_json, saved_window
 from titofuzz.models.model import Model
 from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
@@ -52,7 +51,6 @@ MARKUP_SKIPPED = Fault(
 )
 FILE_FAULTS = [GENERATION_STOP, CONFIG_STOP, SAVED_STATE, MARKUP_SKIPPED]
 
-_SAVED = re.compile(rb'"(truncation|padding)"\s*:\s*\{')
 _READ = """import json
 from transformers.utils import cached_file
 
@@ -83,8 +81,7 @@ def _reading(model: Model, name: str) -> str:
 
 @per_model
 def _saved_state(model: Model) -> list[str]:
-    path = model.origin.folder and model.origin.folder / "tokenizer.json"
-    return [it.decode() for it in _SAVED.findall(path.read_bytes())] if path and path.exists() else []
+    return saved_window(model.origin.folder) if model.origin.folder else []
 
 
 @per_model

@@ -58,6 +58,12 @@ def calls_of(message: Message) -> list[dict[str, Any]]:
     return message.get("tool_calls") or []
 
 
+def function_of(call: dict[str, Any]) -> dict[str, Any]:
+    """Some data has a call's name and arguments at its top level."""
+    function: dict[str, Any] = call.get("function", call)
+    return function
+
+
 def arguments_of(call: dict[str, Any]) -> dict[str, Any]:
     """A call's arguments, in whichever form they came. Anything but a JSON object counts as none."""
     arguments = call["function"].get("arguments")

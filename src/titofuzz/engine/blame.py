@@ -18,7 +18,7 @@ Cause = tuple[Place, str]
 _MAX_FORCED = 60
 _FIELD_DEPTH = {"messages": 2, "tools": 1, "kwargs": 1}
 """A path longer than this is inside one message, or is a tool or a document."""
-_WROTE = "this line wrote the text"
+WROTE = "this line wrote the text"
 
 
 def blame(trial: Trial, violation: Violation) -> Blame:
@@ -45,7 +45,7 @@ def blame_difference(model: Model, left: Rendered, right: Rendered) -> Cause | N
             if branch ^ 1 in theirs[parted:] and branch not in theirs[parted:]:
                 return traces[0].template.branches[branch][0], "this condition went the other way"
     write = writes[0][1] if writes[0][1].text else writes[1][1]
-    return (write.place, _WROTE) if write.text else None
+    return (write.place, WROTE) if write.text else None
 
 
 def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause | None:
@@ -59,8 +59,8 @@ def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause
         given = [*model.clues.literals, *(slot.value for slot in slots_of(first.case) if isinstance(slot.value, str))]
         is_new = not any(violation.excerpt in text for text in given)
         if is_new and (maker := first_to_make(model.renderer, first.case, first.prompt, violation.excerpt)):
-            return maker, _WROTE
-        return _write_at(_trace(model, first), max(0, first.text.find(violation.excerpt) + 1))[1].place, _WROTE
+            return maker, WROTE
+        return _write_at(_trace(model, first), max(0, first.text.find(violation.excerpt) + 1))[1].place, WROTE
     if violation.path is not None:
         is_lost = violation.twin is not None and violation.case is None
         return (
@@ -72,7 +72,7 @@ def _cause(model: Model, violation: Violation, renders: list[Rendered]) -> Cause
         return blame_difference(model, *renders)
     if violation.mark is not None:
         at = min(len(model.decode(first.ids[: violation.mark])), len(first.text) - 1)
-        return _write_at(_trace(model, first), at)[1].place, _WROTE
+        return _write_at(_trace(model, first), at)[1].place, WROTE
     return None
 
 
@@ -143,4 +143,4 @@ def _blame_text(model: Model, rendered: Rendered, path: Path) -> Cause | None:
     marked = model.render(rendered.case.put(path, word if is_text else as_parts(word)), rendered.prompt)
     if word not in marked.text:
         return None
-    return _write_at(_trace(model, marked), marked.text.index(word))[1].place, _WROTE
+    return _write_at(_trace(model, marked), marked.text.index(word))[1].place, WROTE

@@ -204,11 +204,6 @@ def _value_names(tree: nodes.Template) -> Iterator[str]:
         yield from (operand.name for operand in operands if isinstance(operand, nodes.Name))
 
 
-def names_in(node: nodes.Node) -> set[str]:
-    """The variables and keys that a piece of template reads."""
-    return {name for it in walk(node) if (name := it.name if isinstance(it, nodes.Name) else key_read(it))}
-
-
 def walk(node: nodes.Node) -> Iterator[nodes.Node]:
     pending = [node]
     while pending:

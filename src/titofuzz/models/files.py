@@ -2,12 +2,14 @@
 
 import codecs
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from titofuzz.errors import LoadError, first_line
 
 _LFS_POINTER = b"version https://git-lfs"
+_SAVED_WINDOW = re.compile(rb'"(truncation|padding)"\s*:\s*\{')
 _JSON_FILES = (
     "tokenizer_config.json",
     "tokenizer.json",
@@ -52,6 +54,12 @@ def read_json(path: Path) -> dict[str, Any]:
 def template_files(folder: Path) -> list[Path]:
     """Those that transformers reads."""
     return [*folder.glob("chat_template.jinja"), *folder.glob("additional_chat_templates/*.jinja")]
+
+
+def saved_window(folder: Path) -> list[str]:
+    """Which of `truncation` and `padding` were left switched on in tokenizer.json."""
+    path = folder / "tokenizer.json"
+    return [it.decode() for it in _SAVED_WINDOW.findall(path.read_bytes())] if path.exists() else []
 
 
 def raise_for_damaged_file(folder: Path) -> None:

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from titofuzz.format import specimens
-from titofuzz.models.files import read_json
+from titofuzz.models.files import read_json, saved_window
 from titofuzz.models.model import Model
 
 TOKENIZER_CONFIG, GENERATION_CONFIG, MODEL_CONFIG = "tokenizer_config.json", "generation_config.json", "config.json"
-_SAVED_WINDOW = re.compile(rb'"(truncation|padding)"\s*:\s*\{')
 _WINDOW_KEYS = ("max_length", "stride", "truncation_strategy", "pad_to_multiple_of")
 _MEANT_FOR_PADDING = re.compile(r"(?<![a-z])pad(ding)?(?![a-z])", re.IGNORECASE)
 _PADS_SOMETHING_ELSE = re.compile("image|img|video|audio|vision|fim", re.IGNORECASE)
@@ -94,10 +93,9 @@ def _spare_token(model: Model, config: dict[str, Any], endings: set[int | None])
 
 def saved_truncation(model: Model, folder: Path) -> Iterator[Setting]:
     """A tokenizer that was saved after a call with `truncation=True` cuts every text for whoever reads its file."""
-    path = folder / "tokenizer.json"
-    saved = sorted({it.decode() for it in _SAVED_WINDOW.findall(path.read_bytes())}) if path.exists() else []
+    saved = sorted(set(saved_window(folder)))
     summary = f"forget the saved {' and '.join(saved)}"
-    yield from (Setting(path.name, (key,), None, summary) for key in saved)
+    yield from (Setting("tokenizer.json", (key,), None, summary) for key in saved)
     stale = (key for key in _WINDOW_KEYS if saved and key in read_json(folder / TOKENIZER_CONFIG))
     yield from (Setting(TOKENIZER_CONFIG, (key,), DROP, summary) for key in stale)
 

@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case, Message
-from titofuzz.data.messages import REASONING_FIELDS, calls_of, text_of
+from titofuzz.data.messages import REASONING_FIELDS, calls_of, function_of, text_of
 from titofuzz.format.chat_format import ChatFormat
 from titofuzz.format.marks import with_end_marked
 from titofuzz.format.seams import Seam
@@ -17,7 +17,7 @@ from titofuzz.runtime.formats import format_for, render
 from titofuzz.runtime.inputs import case_for, history_in, plain, plain_messages
 from titofuzz.runtime.outline import Outline, proven_for, setting_of
 from titofuzz.runtime.processors import with_image_ids
-from titofuzz.runtime.replies import function_of, secret_mark, with_function, with_marked_arguments
+from titofuzz.runtime.replies import secret_mark, with_function, with_marked_arguments
 
 _END, _NAME, _UNKNOWN = (secret_mark(0, part) for part in range(3))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from titofuzz.data.case import Case, Message, Tool
+from titofuzz.data.messages import function_of
 from titofuzz.runtime.errors import RemedyError
 
 PROMPT_OPTIONS = ("add_generation_prompt", "continue_final_message")
@@ -49,7 +50,7 @@ def plain_message(message: Any, name: str) -> Message:
     calls = copy.get("tool_calls") or []
     if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise RemedyError(f"the tool_calls of {name} should be a list of dicts")
-    if not all(isinstance(call.get("function", call), dict) for call in calls):
+    if not all(isinstance(function_of(call), dict) for call in calls):
         raise RemedyError(f"each tool call of {name} should have a function with a name and arguments")
     return copy
 

@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case, Message, to_json
-from titofuzz.data.messages import REASONING_FIELDS, arguments_of, calls_of, is_text_part, reasoning_of, text_of
+from titofuzz.data.messages import (
+    REASONING_FIELDS,
+    arguments_of,
+    calls_of,
+    function_of,
+    is_text_part,
+    reasoning_of,
+    text_of,
+)
 from titofuzz.data.sequences import squeeze
 from titofuzz.data.slots import leaves
 from titofuzz.format import specimens
@@ -26,12 +34,6 @@ _SECRET_MARK = re.compile(mark(rf"{_SECRET}(\d+)x(\d+)"))
 def secret_mark(index: int = 0, part: int = 0) -> str:
     """A mark that no input can hold, for one part of one message."""
     return mark(f"{_SECRET}{index}x{part}")
-
-
-def function_of(call: dict[str, Any]) -> dict[str, Any]:
-    """Some data has a call's name and arguments at its top level."""
-    function: dict[str, Any] = call.get("function", call)
-    return function
 
 
 def with_function(call: dict[str, Any], **fields: Any) -> dict[str, Any]:

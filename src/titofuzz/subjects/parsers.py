@@ -12,6 +12,7 @@ from pprint import pformat
 from typing import Any, NamedTuple
 
 from titofuzz.data.case import Tool
+from titofuzz.data.messages import function_of
 from titofuzz.data.parser_choice import parse_parser, read_response_template
 from titofuzz.errors import UsageError, first_line
 from titofuzz.format.chat_format import per_model
@@ -182,7 +183,7 @@ _LIBRARIES: dict[str, Callable[[Any, str | None], LibraryParser]] = {"trl": _trl
 
 def plain_calls(message: Any) -> list[list[Any]]:
     """Each call's name and arguments, which may stand under "function" or not, as an object or as JSON text."""
-    functions = [call.get("function", call) for call in (message or {}).get("tool_calls") or []]
+    functions = [function_of(call) for call in (message or {}).get("tool_calls") or []]
     calls = [(function.get("name"), function.get("arguments") or {}) for function in functions]
     return [[name, json.loads(arguments) if isinstance(arguments, str) else arguments] for name, arguments in calls]
 

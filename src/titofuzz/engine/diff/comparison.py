@@ -15,6 +15,7 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Blame
 from titofuzz.data.rendering import Place, Rendered
 from titofuzz.data.sequences import shared_length, squeeze
+from titofuzz.engine.blame import WROTE
 from titofuzz.engine.diff.pair import Pair
 from titofuzz.engine.fingerprints import mask_of
 from titofuzz.errors import TitofuzzError
@@ -80,7 +81,6 @@ def _place(tags: list[str], at: int) -> Place:
     return Place(len(lines), len(lines[-1]))
 
 
-_WROTE = "this line wrote the text"
 _MAX_REMEMBERED = 20_000
 _CONTEXT_CHARS = 12
 
@@ -208,7 +208,7 @@ class Comparison:
         if edit is None:
             root = Root("ids", kind, (side.template, places[side].line))
             other = old.blame(places[old], "") if hunk.old and hunk.new else None
-            return Difference(root, kind, replace(side.blame(places[side], _WROTE), counterpart=other), old, new, hunk)
+            return Difference(root, kind, replace(side.blame(places[side], WROTE), counterpart=other), old, new, hunk)
         side, (start, end) = (old, edit.old_stretch) if edit.is_removal else (new, edit.new_stretch)
         place = places[side] if start <= places[side] < end else start
         reason = "removing this makes the difference" if edit.is_removal else "the edit here makes the difference"
