@@ -23,13 +23,13 @@ def print_model_diff(terminal: Terminal, report: Report) -> None:
         if record.coverage and record.coverage.total:
             remarks.append(f"{record.coverage.reached} of {record.coverage.total} branches reached")
         terminal.line(f"{label}  {record.spec.name}" + (f" ({', '.join(remarks)})" if remarks else ""), "dim")
-    stops = [" ".join(record.stop_tokens) for record in report.models if not record.stops_inferred]
-    if len(stops) == 2 and set(stops[0].split()) != set(stops[1].split()):
-        terminal.line(f"generation stopped on {stops[0]}, and now stops on {stops[1]}", "yellow")
     for result in report.results:
         count = len(result.findings)
+        same = (
+            "BOS, EOS and stop tokens" if result.property == "config" else f"on {plural(result.cases, 'conversation')}"
+        )
         verdict, style = {
-            "holds": (f"the same on {plural(result.cases, 'conversation')}", "green"),
+            "holds": (f"the same {same}", "green"),
             "broken": (plural(count, "difference"), "bold red"),
             "not-applicable": ("not compared", "dim"),
             "unchecked": ("unchecked", "magenta"),
@@ -52,7 +52,13 @@ def print_changes(terminal: Terminal, changes: Changes) -> int:
             terminal.line(f"  {it.model}, {it.finding.id}: {what}", "green" if name == "fixed" else "")
         terminal.console.line(bool(shown[name]))
     _outputs(terminal, changes.outputs)
-    for title, group in (("Cells", changes.cells), ("What changed between the runs", changes.causes)):
+    configs = list(filter(_changes_config, changes.causes))
+    causes = [it for it in changes.causes if it not in configs]
+    for title, group in (
+        ("Cells", changes.cells),
+        ("BOS and stop tokens", configs),
+        ("What changed between the runs", causes),
+    ):
         _section(terminal, title, group)
         for change in group:
             terminal.line(f"  {change.model + ': ' if change.model else ''}{_change(change)}")
@@ -64,8 +70,16 @@ def print_changes(terminal: Terminal, changes: Changes) -> int:
     folded = sum(map(len, groups.values())) - total
     rest = f" ({folded:,} milder; --show note lists them)" if folded else ""
     outputs, cells = plural(len(changes.outputs), "fingerprint"), plural(len(changes.cells), "cell")
-    terminal.line(f"findings: {', '.join(counts)}{rest}; {outputs} and {cells} changed", "bold")
-    return total + len(changes.outputs) + len(changes.cells)
+    settings = f"{plural(len(configs), 'setting')}, " * bool(configs)
+    terminal.line(f"findings: {', '.join(counts)}{rest}; {settings}{outputs} and {cells} changed", "bold")
+    return total + len(changes.outputs) + len(changes.cells) + len(configs)
+
+
+def _changes_config(cause: Change) -> bool:
+    """It changes what a model gets or where it stops, and no fingerprint shows that."""
+    if cause.what not in ("stop tokens", "adds BOS") or not (cause.old and cause.new):
+        return False
+    return set(cause.old.split()) != set(cause.new.split())
 
 
 def _is_shown(terminal: Terminal, change: FindingChange) -> bool:

@@ -167,7 +167,7 @@ def test_the_command(cli, template_file):
     done = cli("diff", old, new, "--examples", 10, "--json", "diff.json", "--html", "diff.html")
     assert done.returncode == 1
     assert "\x1b" not in done.stdout
-    assert [len(result["findings"]) for result in done.report["results"]] == [1, 0, 0]
+    assert [result["property"] for result in done.report["results"] if result["findings"]] == ["ids"]
     assert cli("diff", old, new, "--examples", 10, "--only", "refusals").returncode == 0
     missing = cli("diff", old, "absent.jinja", "--examples", 10)
     assert (missing.returncode, "absent.jinja" in missing.stderr) == (2, True)

@@ -34,8 +34,8 @@ def load_pair(old: ModelSpec, new: ModelSpec, host: ModelSpec | None, load: Call
     """A bare template takes the tokenizer of `host`, or else of the other side. Two share one stand-in vocabulary."""
     models = [load(old), load(new)]
     real = load(host) if host else next((it for it in models if not it.stand_in), None)
-    original = next((it for it in (real, *models) if it and not it.stand_in and not _is_gguf(it)), None)
-    models = [_exported_from(original, it) if original and _is_gguf(it) else it for it in models]
+    original = next((it for it in (real, *models) if it and not it.stand_in and not is_gguf(it)), None)
+    models = [_exported_from(original, it) if original and is_gguf(it) else it for it in models]
     if real is None:
         markers = sorted({token.content for it in models for token in it.added_tokens.values()})
         tokenizer, origin = stand_in_tokenizer(markers), Origin(stand_in=True, script=stand_in_source(markers))
@@ -60,7 +60,7 @@ def pair_with_earlier(model: Model, sources: dict[str, str], keywords: dict[str,
     return Pair(earlier, model, f"import copy\n\n{model.origin.script}{sides}", True)
 
 
-def _is_gguf(model: Model) -> bool:
+def is_gguf(model: Model) -> bool:
     return not model.stand_in and model.spec.source.lower().endswith(".gguf")
 
 

@@ -2,12 +2,12 @@
 
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from titofuzz.data.changes import ASPECTS
 from titofuzz.data.report import FORMAT, ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec, Settings
-from titofuzz.engine.diff.pair import Pair, load_pair
+from titofuzz.engine.diff.pair import load_pair
 from titofuzz.engine.diff.search import DiffSearch
 from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.job import load_guarded, record_of
@@ -39,15 +39,7 @@ class _Compare:
         pair = load_pair(self.old, self.new, self.host, load)
         search = DiffSearch(pair, self.aspects, self.settings, link.pulse)
         results = search.run(pickle.loads(self.sketches), _title(self.old, self.new))
-        return [record_of(pair.old), record_of(pair.new)], [_with_bos_change(it, pair) for it in results]
-
-
-def _with_bos_change(result: Result, pair: Pair) -> Result:
-    """`apply_chat_template` never adds BOS, so no conversation shows this. A server that tokenizes text does add it."""
-    if result.property != "ids" or pair.old.adds_bos == pair.new.adds_bos:
-        return result
-    change = f"only the {'old' if pair.old.adds_bos else 'new'} tokenizer adds BOS to plain text"
-    return replace(result, reason="; ".join(filter(None, (result.reason, change))))
+        return [record_of(pair.old), record_of(pair.new)], results
 
 
 def diff_models(

@@ -11,6 +11,7 @@ from titofuzz.data.report import Result
 from titofuzz.data.spec import Settings
 from titofuzz.engine.causes import Cause, Causes, Symptom, wildness
 from titofuzz.engine.diff.comparison import Comparison, Difference, Root, Version
+from titofuzz.engine.diff.config import CONFIG, compare_configs
 from titofuzz.engine.diff.describing import describe_difference, is_confirmed
 from titofuzz.engine.diff.extremes import Extremes
 from titofuzz.engine.diff.pair import Pair
@@ -29,12 +30,15 @@ _SHORT_MESSAGES, _SHORT_BYTES = 6, 1_500
 
 
 class DiffSearch:
-    """The aspects are ids, masks and refusals."""
+    """The aspects are those of `ASPECTS`."""
 
     def __init__(
         self, pair: Pair, aspects: Collection[str], settings: Settings, pulse: Callable[[], None] = lambda: None
     ) -> None:
-        self.pair, self.aspects, self.settings, self.pulse = pair, aspects, settings, pulse
+        self.pair, self.settings, self.pulse = pair, settings, pulse
+        self.aspects = [aspect for aspect in aspects if aspect != CONFIG]
+        """Those that a conversation shows."""
+        self._compares_config = CONFIG in aspects
         self._comparison = Comparison(pair)
         self._causes = Causes[Difference](_MAX_SHRINKS)
         self._roots: dict[str, set[Root]] = {aspect: set() for aspect in aspects}
@@ -43,10 +47,13 @@ class DiffSearch:
         self._overflowed: set[str] = set()
 
     def run(self, sketches: Sequence[Sketch], name: str, until_different: bool = False) -> list[Result]:
-        """Each side has its own dialect, markers and branches, so each leads the search once.
+        """With `until_different`, the search ends after the first stage that finds anything."""
+        failure = self._search(sketches, until_different) if self.aspects else None
+        results = [self._result(name, aspect, failure) for aspect in self.aspects]
+        return [*results, compare_configs(self.pair, name)] if self._compares_config else results
 
-        With `until_different`, the search ends after the first stage that finds anything.
-        """
+    def _search(self, sketches: Sequence[Sketch], until_different: bool) -> str | None:
+        """Each side has its own dialect, markers and branches, so each leads once. Gives why it fell short."""
         agreement = Property("diff", "custom", self._check, USES, None, (), any_feature=True)
         settings = replace(self.settings, time=self.settings.time and self.settings.time / 2)
         failure = None
@@ -60,8 +67,8 @@ class DiffSearch:
                 if until_different and any(self._roots.values()):
                     break
         except LimitError as error:  # What was found until then still stands.
-            failure = str(error)
-        return [self._result(name, aspect, failure) for aspect in self.aspects]
+            return str(error)
+        return failure
 
     def _has_silent_edits(self) -> bool:
         """Whether the templates differ in a place that no difference has been traced to."""
