@@ -263,16 +263,17 @@ def _conversation_beside(row: Any, switches: frozenset[str]) -> Layout | None:
     return layout_of(row, switches)
 
 
-_LOADED: dict[str, Auditor] = {}
+_MODELS: dict[str, Model] = {}
+_AUDITORS: dict[str, Auditor] = {}
 
 
 def auditor_for(brief: Brief, link: Link) -> Auditor:
     """In a worker, which loads the model once for all its tasks."""
-    key = repr(brief)
-    if key not in _LOADED:
-        model = load_guarded(brief.spec, link)
+    key, name = repr(brief), repr(brief.spec)
+    if key not in _AUDITORS:
+        model = _MODELS[name] = _MODELS.get(name) or load_guarded(brief.spec, link)
         link.begin("importing the mask function", _LOADING_SECONDS)
-        _LOADED[key] = Auditor(model, brief, link.pulse)
+        _AUDITORS[key] = Auditor(model, brief, link.pulse)
         gc.freeze()  # Or every collection would walk all of transformers.
     link.begin("the template", PATIENCE_SECONDS)
-    return _LOADED[key]
+    return _AUDITORS[key]

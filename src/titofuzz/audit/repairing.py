@@ -18,7 +18,7 @@ from titofuzz.audit.files.json_files import as_json
 from titofuzz.audit.files.rows import MAX_ROW_BYTES, Row
 from titofuzz.audit.files.source import Source, write_rows
 from titofuzz.audit.logs.formats import episodes_in, is_log_without_ids
-from titofuzz.audit.run import WithAuditor, batches, jobs_for, load_everywhere
+from titofuzz.audit.run import WithAuditor, batches, load_everywhere
 from titofuzz.audit.symptoms import Examination
 from titofuzz.data.case import Case
 from titofuzz.data.sequences import starts_with
@@ -33,12 +33,12 @@ type Repaired = tuple[Row, list[str]]
 """With what was done to it."""
 
 
-def repair(data: Source, target: Path, brief: Brief, jobs: int | None = None) -> dict[str, list[int]]:
+def repair(data: Source, target: Path, brief: Brief, pool: Pool, jobs: int) -> dict[str, list[int]]:
     """Gives each change with its rows. A row that needs none, or cannot be read, is copied as it is."""
     changes = defaultdict[str, list[int]](list)
-    format, brief, jobs = data.format_for(target), replace(brief, properties=(), max_length=None), jobs_for(data, jobs)
+    format, brief = data.format_for(target), replace(brief, properties=(), max_length=None)
 
-    def rows(pool: Pool) -> Iterator[Row]:
+    def rows() -> Iterator[Row]:
         for row, done in _in_order(pool, brief, batches(data.whole_rows())):
             for change in done:
                 changes[change].append(row.number)
@@ -47,9 +47,8 @@ def repair(data: Source, target: Path, brief: Brief, jobs: int | None = None) ->
             reason = "is broken before its end, which an audit shows" if data.cut_short else "has no rows"
             raise UsageError(f"{data.name} {reason}, so {target} was not written")
 
-    with Pool(jobs) as pool:
-        load_everywhere(pool, brief, jobs)
-        write_rows(target, format, rows(pool), _JSON_COLUMNS)
+    load_everywhere(pool, brief, jobs)
+    write_rows(target, format, rows(), _JSON_COLUMNS)
     return dict(changes)
 
 

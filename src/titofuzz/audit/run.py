@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -101,10 +102,13 @@ class Audit:
         self.partial = False
         self._lost = 0
 
-    def finish(self, on_progress: Callable[[int], None] = lambda _: None) -> Report:
-        """`on_progress` gets the number of rows done. An interrupt ends the run with what it has found by then."""
+    def finish(self, on_progress: Callable[[int], None] = lambda _: None, workers: Pool | None = None) -> Report:
+        """`on_progress` gets the number of rows done. An interrupt ends the run with what it has found by then.
+
+        `workers` may have the model loaded already.
+        """
         grouping = Grouping(self.tally)
-        with Pool(self.jobs) as pool:
+        with nullcontext(workers) if workers else Pool(self.jobs) as pool:
             model = load_everywhere(pool, self.brief, self.jobs)
             try:
                 self._examine(pool, on_progress)

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from titofuzz.audit.files.source import Source
 from titofuzz.audit.repairing import repair
-from titofuzz.audit.run import Audit
+from titofuzz.audit.run import Audit, jobs_for
 from titofuzz.cli.one_model import brief_of
 from titofuzz.cli.options.common import FORMATS
 from titofuzz.cli.progress import progress_bar
 from titofuzz.cli.verdict import open_terminal
 from titofuzz.data.report import Exit, Report
+from titofuzz.engine.pool import Pool
 from titofuzz.errors import UsageError
 from titofuzz.reports.audit import affected_rows, print_audit, unchecked_rows
 from titofuzz.reports.outputs import write_outputs
@@ -29,17 +30,20 @@ def run(arguments: Namespace) -> Exit:
     for target in filter(None, (options[name] for name in ("repair", *_COPIES))):
         data.format_for(target)
     terminal, repairs, written = open_terminal(arguments, data.paths), {}, []
-    if arguments.repair:
-        repairs = repair(data, arguments.repair, brief, arguments.jobs)
-        changed = len({row for rows in repairs.values() for row in rows})
-        written.append(f"wrote {plural(data.rows_read, 'row')} to {arguments.repair}, {changed:,} of them changed")
-        terminal.line(f"This is the audit of {arguments.repair}, whose rows have the numbers that they had.\n", "dim")
-        data = Source(arguments.repair)
-    with progress_bar(make_console(stderr=True), "rows") as bar:
-        task, shards = bar.add_task("", total=None), arguments.shard[1] if arguments.shard else 1
-        report = Audit(data, brief, arguments.jobs, arguments.shard).finish(
-            lambda done: bar.update(task, completed=done * shards, total=data.expected_rows())
-        )
+    with Pool(jobs := jobs_for(data, arguments.jobs)) as pool:
+        if arguments.repair:
+            repairs = repair(data, arguments.repair, brief, pool, jobs)
+            changed = len({row for rows in repairs.values() for row in rows})
+            written.append(f"wrote {plural(data.rows_read, 'row')} to {arguments.repair}, {changed:,} of them changed")
+            terminal.line(
+                f"This is the audit of {arguments.repair}, whose rows have the numbers that they had.\n", "dim"
+            )
+            data = Source(arguments.repair)
+        with progress_bar(make_console(stderr=True), "rows") as bar:
+            task, shards = bar.add_task("", total=None), arguments.shard[1] if arguments.shard else 1
+            report = Audit(data, brief, jobs, arguments.shard).finish(
+                lambda done: bar.update(task, completed=done * shards, total=data.expected_rows()), pool
+            )
     report = replace(report, audit=report.audit and replace(report.audit, repairs=repairs))
     try:
         write_outputs(report, options)

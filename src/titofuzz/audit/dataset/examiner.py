@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +11,12 @@ from titofuzz.audit.dataset import images, sense, texts, truncation, typed_marks
 from titofuzz.audit.dataset.conversions import Context, Conversion, convert, wrap_functions
 from titofuzz.audit.dataset.outline import Outline, plain_outline
 from titofuzz.audit.dataset.shapes import Chat, Layout, Text
+from titofuzz.audit.dataset.words import known_words
 from titofuzz.audit.symptoms import DataFault, Doubt, Examination, Sighting, Symptom
 from titofuzz.data.case import Case, to_json
 from titofuzz.data.finding import Finding, Use
 from titofuzz.data.rendering import Rendered
 from titofuzz.data.sequences import squeeze
-from titofuzz.data.slots import slots_of
 from titofuzz.engine.causes import Cause
 from titofuzz.engine.findings import describe, is_once, refutation, trigger_of
 from titofuzz.engine.shrinking.violations import recurrence, shrink
@@ -157,15 +157,17 @@ class DatasetExaminer:
         model, expansion = self.model, None
         if _is_bare(chat.case) and not layout.images:
             case, length = chat
-            whole = self._examine_with_properties(case, plain_outline(model, case), found)
+            whole = self._examine_bare(case, found)
         else:
             context = Context(model.dialect, structs)
             standard = standardized(chat, context)
             case, length = plain_data(standard.case), standard.prompt_length
-            whole = self._examine_with_properties(case, None, found)
+            outline = Outline(model, case, self.pulse)
+            _record(self._verdict_of(outline), outline, found)
+            whole = outline.trial.whole
             found.sightings += self._departures(chat.case, standard.applied, context, whole, layout)
             found.sightings += (*sense.check_roles(model, case), *sense.check_calls(model, case))
-            found.sightings += self._unread(case, whole, found)
+            found.sightings += self._unread(outline.trial, found)
             if layout.images or any(image_parts(case)):
                 expansion = self._examine_images(standard, layout.images, whole, found)
         found.doubts += self._blocked
@@ -215,7 +217,8 @@ class DatasetExaminer:
     def _text_of(self, case: Case, prompt: bool) -> str:
         return self.model.renderer.render_afresh(case, prompt).text
 
-    def _unread(self, case: Case, whole: Rendered, found: Examination) -> Iterator[Sighting]:
+    def _unread(self, trial: Trial, found: Examination) -> Iterator[Sighting]:
+        case = trial.case
         media = {
             ("messages", at, "content", number): part["type"]
             for at, message in enumerate(case.messages)
@@ -224,9 +227,9 @@ class DatasetExaminer:
         }
         found.doubts += (Doubt("media", f"titofuzz does not look at its {it} part") for it in set(media.values()))
         skipped = {*media, *(path for path, _ in image_parts(case))}
-        others = unread.other_texts(case, slots_of(case), self.switches)
+        others = unread.other_texts(case, trial.slots, self.switches)
         others = [it for it in others if it.path[:4] not in skipped or it.path[4] not in _MEDIA_KEYS]
-        return unread.check_texts(self.model, case, others, whole.prompt)
+        return unread.check_texts(self.model, case, others, trial.awaits_reply)
 
     def _give_same_ids(self, first: str, second: str) -> bool:
         if first == second:
@@ -234,22 +237,22 @@ class DatasetExaminer:
         left, right = (squeeze(unicodedata.normalize("NFKC", it)).casefold() for it in (first, second))
         return left == right and self.model.encode(first) == self.model.encode(second)
 
-    def _examine_with_properties(
-        self, case: Case, plain: tuple[Hashable, Rendered] | None, found: Examination
-    ) -> Rendered:
+    def _examine_bare(self, case: Case, found: Examination) -> Rendered:
+        plain = plain_outline(self.model, case)
         verdict = self._verdicts.get(hash(plain[0])) if plain else None
         if plain and verdict and not verdict.faults:
             found.asserted += verdict.asserted
             return plain[1]
         outline = Outline(self.model, case, self.pulse)
         if verdict is None:
-            verdict = self._shared_verdict(outline).plus(self.verdict_on(outline, _OF_THE_PROSE))
+            verdict = self._verdict_of(outline)
             if plain:
                 self._remember(hash(plain[0]), verdict)
-        found.asserted += verdict.asserted
-        for symptom, fault in verdict.faults:
-            found.symptoms[symptom._replace(traits=outline.trial.traits)] = fault, case
+        _record(verdict, outline, found)
         return plain[1] if plain else outline.trial.whole
+
+    def _verdict_of(self, outline: Outline) -> Verdict:
+        return self._shared_verdict(outline).plus(self.verdict_on(outline, _OF_THE_PROSE))
 
     def _shared_verdict(self, outline: Outline) -> Verdict:
         names = [name for name in self.checks if name not in _OF_THE_PROSE]
@@ -292,6 +295,12 @@ class DatasetExaminer:
         return Cause(symptom._replace(traits=trigger).general, finding, is_once(violation))
 
 
+def _record(verdict: Verdict, outline: Outline, found: Examination) -> None:
+    found.asserted += verdict.asserted
+    for symptom, fault in verdict.faults:
+        found.symptoms[symptom._replace(traits=outline.trial.traits)] = fault, outline.case
+
+
 def _is_bare(case: Case) -> bool:
     """Nothing but the roles and texts of a chat, which needs no conversion and has no other field."""
     has_user = False
@@ -328,6 +337,8 @@ def _outcomes(property: Property, outline: Outline) -> Outcomes:
     match property.name:
         case "unforgeable":
             outcomes = typed_marks.typed_marks(outline.trial)
+        case "text-roundtrip" if (text := outline.trial.whole.text) and known_words(outline.model).vouches_for(text):
+            outcomes = [HELD]
         case "text-roundtrip":
             outcomes = property.outcomes(outline.trial_of_new_words())
         case "lossless":

@@ -9,9 +9,9 @@ import json
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
-from itertools import filterfalse
 from typing import NamedTuple
 
+from titofuzz.audit.dataset.words import known_words
 from titofuzz.data.case import Case, Tool, to_json
 from titofuzz.data.messages import calls_of
 from titofuzz.data.rendering import Rendered
@@ -29,10 +29,6 @@ _FIRST_WORD = re.compile(rf"\s*\S{{0,{_SEAM_CHARS}}}")
 _NEEDS_ESCAPING = re.compile(r'["\\\n]')
 _MAX_PLAIN_MESSAGES = 16
 _NOT_PLAIN = UNUSUAL | {"keyword"}
-_MAX_WORDS = 100_000
-_LONGEST_WORD = 40
-_ACROSS_WORDS = "a do not a , a ' a n't a"
-"""Cleaning up spaces is the one step of decoding that looks beyond a word."""
 
 
 class Outline:
@@ -173,41 +169,6 @@ def _seams(model: Model) -> Callable[[str, str], bool]:
 @per_model
 def _ends_apart(model: Model) -> Callable[[str], bool]:
     return lru_cache(256)(model.spells_control_token)
-
-
-class KnownWords:
-    """The words that the tokenizer has given back unchanged. Tokenizing would be most of a row's cost."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._words: set[str] = set()
-        self._is_exact = model.decode_as_configured(model.encode(_ACROSS_WORDS)).strip() == _ACROSS_WORDS
-
-    def knows(self, text: str) -> bool:
-        return self._is_exact and not self._changed(text.split(" "))
-
-    def abridge(self, text: str) -> str:
-        """The text without its known words. It survives encoding and decoding exactly if the text does."""
-        words = text.split(" ")
-        return " ".join([words[0], *self._changed(words[1:-1]), words[-1]]) if words[2:] and self._is_exact else text
-
-    def _changed(self, words: list[str]) -> list[str]:
-        """Those that may not come back unchanged. The others are known from now on."""
-        if self._words.issuperset(words):
-            return []
-        if len(self._words) > _MAX_WORDS:
-            self._words.clear()
-        model, new = self._model, list(filterfalse(self._words.__contains__, words))
-        short = [it for it in dict.fromkeys(new) if len(it) <= _LONGEST_WORD and not model.spells_control_token(it)]
-        text = " ".join(["a", *short, "a"])
-        if short and model.decode_as_configured(model.encode(text)).lstrip(" ") == text:
-            self._words.update(short)
-        return list(filterfalse(self._words.__contains__, new))
-
-
-@per_model
-def known_words(model: Model) -> KnownWords:
-    return KnownWords(model)
 
 
 class Prose(NamedTuple):
