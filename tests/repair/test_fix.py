@@ -164,10 +164,8 @@ def test_training_template_leaves_the_tokenizer_alone(base_model):
     assert trained(tokenizer, chat_template=template) == "Hello<|im_end|>"
 
 
-def test_every_repair_has_a_name_and_a_line_in_the_manual(pytestconfig):
+def test_every_repair_has_a_name():
     assert {*editing.OPERATORS, *config.CONFIG_REPAIRS} == {*BY_DEFAULT, *ON_REQUEST} == chosen_repairs(ON_REQUEST)
-    manual = (pytestconfig.rootpath / "docs/fixing.md").read_text(encoding="utf-8")
-    assert [name for name in chosen_repairs(ON_REQUEST) if f"| `{name}` |" not in manual] == []
 
 
 def test_of_a_long_line_only_the_change_is_shown():

@@ -42,6 +42,13 @@ class DataFault(Fault):
 
     cell: str = field(default=ROWS, kw_only=True)
 
+    def __post_init__(self) -> None:
+        DATA_FAULTS.setdefault((self.cell, self.kind), self)  # A later one is a variant of the first.
+
+
+DATA_FAULTS: dict[tuple[str, str], DataFault] = {}
+"""Each one in the modules imported so far, by cell and kind. `explain` and the manual list them."""
+
 
 class Sighting(NamedTuple):
     """A `DataFault` in one row."""

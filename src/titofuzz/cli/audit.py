@@ -36,8 +36,9 @@ def run(arguments: Namespace) -> Exit:
             changed = len({row for rows in repairs.values() for row in rows})
             written.append(f"wrote {plural(data.rows_read, 'row')} to {arguments.repair}, {changed:,} of them changed")
             terminal.line(
-                f"This is the audit of {arguments.repair}, whose rows have the numbers that they had.\n", "dim"
+                f"This is the audit of the repaired rows in {arguments.repair}. Each keeps its number.", "dim"
             )
+            terminal.line("")
             data = Source(arguments.repair)
         with progress_bar(make_console(stderr=True), "rows") as bar:
             task, shards = bar.add_task("", total=None), arguments.shard[1] if arguments.shard else 1

@@ -4,10 +4,20 @@ from collections.abc import Iterable
 
 from titofuzz.errors import UsageError
 
-BY_DEFAULT = (
-    *("byte-order-mark", "empty-calls", "argument-forms", "content-parts", "null-content", "lost-calls"),
-    *("tool-prefix", "generation-tags", "stop-ids", "pad-token", "saved-truncation"),
-)
+BY_DEFAULT = {
+    "byte-order-mark": "take a byte-order mark off the start of the template",
+    "empty-calls": "read `tool_calls=[]` as no calls",
+    "argument-forms": "take arguments as a mapping or as a JSON string, and refuse a string that would need parsing",
+    "content-parts": "take content as a string or as text parts, and refuse other parts that would be lost or printed",
+    "null-content": "read null or missing content as empty",
+    "lost-calls": "refuse calls, or parallel calls, that the template has code for and silently drops",
+    "tool-prefix": "render a call the same when its result follows, by editing a condition or moving a block",
+    "generation-tags": "put `{% generation %}` around each reply and its stop token, or move tags that are misplaced",
+    "stop-ids": "add the tokens that end a turn to `eos_token_id`, in `generation_config.json` and `config.json`",
+    "pad-token": "replace a pad token that is missing or ends replies with an unused special token, if there is one",
+    "saved-truncation": "clear truncation and padding that were saved in `tokenizer.json`",
+}
+"""With what each does, for the manual."""
 ON_REQUEST = {
     "keep-reasoning": "keep the reasoning of earlier turns",
     "json-values": "write values as JSON, not as Python prints them",
