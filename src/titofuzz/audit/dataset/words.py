@@ -24,7 +24,8 @@ class KnownWords:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._words: set[str] = set()
-        self._is_exact = model.decode_as_configured(model.encode(_ACROSS_WORDS)).strip() == _ACROSS_WORDS
+        is_by_word = model.decode_as_configured(model.encode(_ACROSS_WORDS)).strip() == _ACROSS_WORDS
+        self._is_exact = is_by_word and (model.stand_in or not _shares_ids(model))
         self._keeps_ascii = self._is_exact and _spells_by_character(model) and self._come_back(_ascii_proofs(model))
 
     def knows(self, text: str) -> bool:
@@ -75,6 +76,18 @@ def known_words(model: Model) -> KnownWords:
     return KnownWords(model)
 
 
+def _shares_ids(model: Model) -> bool:
+    """Two tokens with one id come back as one of them, so a word may do so after a space and not after a newline."""
+    backend = model.tokenizer.backend_tokenizer
+    token_of, size = backend.model.id_to_token, backend.get_vocab_size(with_added_tokens=False)
+    # Reserved tokens are often renamed in this way, and no word holds one.
+    hidden = (token for id, it in model.added_tokens.items() if (token := token_of(id)) not in (None, it.content))
+    if any(len(model.split_at_control_tokens(it)) == 1 for it in hidden):
+        return True
+    has_gaps = None in map(token_of, range(size))
+    return has_gaps and len(set(backend.get_vocab(with_added_tokens=False).values())) < size
+
+
 def _ascii_proofs(model: Model) -> list[str]:
     """Each character, and each added token of whitespace, since no split at control tokens sets those apart."""
     spaces = [it.content.replace("▁", " ") for it in model.added_tokens.values()]
@@ -88,15 +101,9 @@ def _spells_by_character(model: Model) -> bool:
     bpe = backend.model
     if model.stand_in or model.tokenizer.clean_up_tokenization_spaces or type(bpe).__name__ != "BPE":
         return False
-    if bpe.continuing_subword_prefix or bpe.end_of_word_suffix:
+    if bpe.continuing_subword_prefix or bpe.end_of_word_suffix or backend.decoder is None:
         return False
-    if backend.decoder is None or not _are_by_character(
-        *map(_stages_of, (backend.normalizer, backend.pre_tokenizer, backend.decoder))
-    ):
-        return False
-    # Two tokens that share an id come back as one of them.
-    is_shadowed = any(bpe.id_to_token(id) not in (None, it.content) for id, it in model.added_tokens.items())
-    return not is_shadowed and None not in map(bpe.id_to_token, range(backend.get_vocab_size(with_added_tokens=False)))
+    return _are_by_character(*map(_stages_of, (backend.normalizer, backend.pre_tokenizer, backend.decoder)))
 
 
 def _are_by_character(normalizers: list[Stage], splitters: list[Stage], decoders: list[Stage]) -> bool:
