@@ -39,6 +39,8 @@ class Property:
     """Input that matters to this property alone. The search tries it after the ladder."""
     is_exhaustive: bool = False
     """Its own cases are all that it needs, so it gets no others."""
+    is_costly: bool = False
+    """It is slow, and hardly depends on what the texts say. It gets its examples, the most novel first, and no more."""
 
     @property
     def definition(self) -> str:
@@ -93,6 +95,7 @@ def register_property[Check: Callable[[Trial], Any]](
     remark: Callable[[Model], str | None] | None = None,
     own_cases: Callable[[Model], Iterable[Case]] | None = None,
     is_exhaustive: bool = False,
+    is_costly: bool = False,
 ) -> Callable[[Check], Check]:
     """Register a function of a `Trial`. It uses `assert`, returns a bool, or yields `HELD` and `Violation`s."""
 
@@ -112,6 +115,7 @@ def register_property[Check: Callable[[Trial], Any]](
             remark,
             own_cases,
             is_exhaustive,
+            is_costly,
         )
         return check
 

@@ -9,12 +9,12 @@ from typing import Any
 from titofuzz.data.case import Case, Message
 from titofuzz.data.messages import calls_of, is_valid, reasoning_of, text_of
 from titofuzz.data.rendering import Render, Rendered
-from titofuzz.data.slots import Slot, message_slots, slots_of
+from titofuzz.data.slots import Slot, message_slots
 from titofuzz.format.framing import Framing, Span
 from titofuzz.format.marks import Marked, frame_of
 from titofuzz.models.model import Model
 from titofuzz.properties.reasoning import without_reasoning
-from titofuzz.strategies.traits import GUESSED, UNSUPPORTED, traits_of
+from titofuzz.strategies.traits import GUESSED, UNSUPPORTED, Part, parts_of, traits_of
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Trial:
         self.thorough = thorough
         self.focus = focus
         """While shrinking, the signature being kept. A property may skip work that cannot lead to it."""
+        self.like: Trial | None = None
+        """An earlier trial that takes the same way through the template, and differs from this one only in values."""
         self.awaits_reply = case.messages[-1]["role"] != "assistant"
         self._render: Render = scope.render or model.render
         self._renders: dict[tuple[int, bool], Rendered] = {}
@@ -65,7 +67,7 @@ class Trial:
                 self._renders[end, prompt] = rendered
         return rendered
 
-    @property
+    @cached_property
     def whole(self) -> Rendered:
         """The conversation as a model meets it: finished, or with the generation prompt if it awaits a reply."""
         return self.render(len(self.case.messages), self.awaits_reply)
@@ -116,12 +118,35 @@ class Trial:
         return [turn for turn in turns if turn.prompt.ok and turn.closed.ok and not turn.spells_a_stop()]
 
     @cached_property
+    def parts(self) -> list[Part]:
+        return parts_of(self.case, self.model)
+
+    @cached_property
     def slots(self) -> list[Slot]:
-        return slots_of(self.case)
+        return [slot for part in self.parts for slot in part.slots]
+
+    @cached_property
+    def new_slots(self) -> list[Slot]:
+        """Those that differ from the trial that this one is like."""
+        if self.like is None:
+            return self.slots
+        parts = zip(self.parts, self.like.parts, strict=True)
+        pairs = (it for ours, old in parts if ours is not old for it in zip(ours.slots, old.slots, strict=True))
+        return [slot for slot, old in pairs if slot != old]
+
+    def is_new(self, index: int) -> bool:
+        """Whether that message differs from the one in the trial that this one is like."""
+        return self.like is None or self.parts[index] is not self.like.parts[index]
+
+    def release(self) -> None:
+        """Drops the renders. Turns refer back to their trial, and the collector is slow to free what a cycle holds."""
+        for name in ("turns", "thoughtless", "whole", "marked"):
+            vars(self).pop(name, None)
+        self._renders.clear()
 
     @cached_property
     def traits(self) -> frozenset[str]:
-        traits = traits_of(self.case, self.model, self.slots)
+        traits = traits_of(self.case, self.model, self.parts)
         return traits - {GUESSED} if self.scope.is_own_data else traits
 
     @cached_property
@@ -158,7 +183,7 @@ class Turn(Span):
     def next_prompt(self) -> Rendered:
         return self.trial.render(self.end, prompt=True)
 
-    @property
+    @cached_property
     def shape(self) -> str:
         return "call" if calls_of(self.message) else "reply"
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from titofuzz.data.case import Case, Path
 from titofuzz.data.finding import Layer, Severity, Tier, Use
@@ -40,17 +39,22 @@ class Fault:
     """Its severity in a user's own rows, where that differs."""
 
 
-class Side(NamedTuple):
+class Side:
     """A token sequence to show. With the render that it came from, it also leads blame to a line."""
 
-    label: str
-    ids: list[int]
-    rendered: Rendered | None = None
-    mask: list[int] | None = None
+    def __init__(
+        self, label: str, ids: list[int] | None, rendered: Rendered | None = None, mask: list[int] | None = None
+    ) -> None:
+        self.label, self._ids, self.rendered, self.mask = label, ids, rendered, mask
+
+    @property
+    def ids(self) -> list[int]:
+        return self.rendered.ids if self._ids is None and self.rendered else self._ids or []
 
 
 def side(label: str, rendered: Rendered) -> Side:
-    return Side(label, rendered.ids, rendered)
+    """Few violations are shown, so the render is not tokenized yet."""
+    return Side(label, None, rendered)
 
 
 @dataclass(slots=True)

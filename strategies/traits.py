@@ -1,10 +1,11 @@
 """The closed vocabulary that describes a case. A finding's tier, and the trigger in its id, come from it."""
 
+import marshal
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from titofuzz.data.case import Case, Message, Tool
 from titofuzz.data.finding import Tier
@@ -21,41 +22,85 @@ from titofuzz.data.messages import (
     reasoning_of,
     text_of,
 )
-from titofuzz.data.slots import Slot, slots_of
+from titofuzz.data.slots import Slot, message_slots, tool_slots
 from titofuzz.format.chat_format import per_model
 from titofuzz.format.dialect import Dialect
 from titofuzz.format.markers import any_of
 from titofuzz.models.model import Model
 
 
-def traits_of(case: Case, model: Model, slots: list[Slot] | None = None) -> frozenset[str]:
+class Part(NamedTuple):
+    """One message of a case, or its tool list."""
+
+    slots: list[Slot]
+    traits: frozenset[str]
+    shape: int
+    """A hash of the traits and of all but the values."""
+
+
+_MAX_PARTS = 10_000
+_MAX_PART_BYTES = 4_000
+
+
+def traits_of(case: Case, model: Model, parts: list[Part] | None = None) -> frozenset[str]:
     dialect = model.dialect
-    traits = {*order_traits(case), *_switch_traits(case, model)}
-    for message in case.messages:
-        traits.update(message_traits(message, dialect))
-    if case.tools is not None:
-        traits.update(["tools"] if case.tools else ["tools", "empty-field"])
-        for tool in case.tools:
-            traits.update(tool_traits(tool))
-    elif dialect.needs_tools or ("calls" in traits and dialect.calls_need_tools):
+    traits = set(order_traits(case))
+    if case.kwargs:
+        traits.update(_switch_traits(case, model))
+    for part in parts or parts_of(case, model):
+        traits |= part.traits
+    if case.tools is None and (dialect.needs_tools or ("calls" in traits and dialect.calls_need_tools)):
         traits.add("no-tool-list")
     if "several-rounds" in traits and "id" in dialect.fields_read:
         ids = [str(call["id"]) for message in case.messages for call in calls_of(message) if "id" in call]
         traits.update(["reused-id"] * (len(set(ids)) < len(ids)))
-    of_text = _text_traits_for(model)
-    for slot in slots_of(case) if slots is None else slots:
-        if slot.is_key:
-            traits.update(key_traits(slot.value))
-            traits.update(["keyword"] * (slot.value in dialect.names))
-        elif slot.field == "name":
-            traits.update(name_traits(slot.value))
+    if not traits.isdisjoint(_lacking_features(model)):
+        traits.add(UNSUPPORTED)
+    return frozenset(traits)
+
+
+def parts_of(case: Case, model: Model) -> list[Part]:
+    """Most cases differ from an earlier one in a single part, so parts are remembered."""
+    known, parts = _known_parts(model), []
+    places: list[tuple[int | None, Any]] = [*enumerate(case.messages), (None, case.tools)]
+    for place in places[:-1] if case.tools is None else places:
+        part = known.get(key := marshal.dumps(place, 2))
+        if part is None:
+            part = _part(model, *place)
+            if len(known) > _MAX_PARTS:
+                known.clear()
+            if len(key) < _MAX_PART_BYTES:
+                known[key] = part
+        parts.append(part)
+    return parts
+
+
+@per_model
+def _known_parts(_: Model) -> dict[bytes, Part]:
+    return {}
+
+
+def _part(model: Model, index: int | None, value: Any) -> Part:
+    dialect, of_text = model.dialect, _text_traits_for(model)
+    if index is None:
+        slots = tool_slots(value)
+        traits = {"tools", *["empty-field"] * (not value), *(it for tool in value for it in tool_traits(tool))}
+    else:
+        slots, traits = message_slots(value, index), set(message_traits(value, dialect))
+    for slot in slots:
+        if slot.is_key or slot.field == "name":
+            traits.update(key_traits(slot.value) if slot.is_key else name_traits(slot.value))
             traits.update(["keyword"] * (slot.value in dialect.names))
         elif slot.is_text and slot.value:
             is_code = slot.field == "argument" and _INDENTED.fullmatch(slot.value)
             traits |= of_text(slot.value) - {"outer-whitespace"} | {"indentation"} if is_code else of_text(slot.value)
-    if any(trait in traits and not support.usable for trait, support in _features(dialect)):
-        traits.add(UNSUPPORTED)
-    return frozenset(traits)
+    return Part(slots, frozenset(traits), hash((frozenset(traits), _skeleton(value))))
+
+
+def _skeleton(value: Any) -> Hashable:
+    if type(value) is dict:
+        return tuple([(key, repr(it) if key in ("role", "type") else _skeleton(it)) for key, it in value.items()])
+    return tuple(map(_skeleton, value)) if type(value) is list else type(value)
 
 
 @per_model
@@ -63,12 +108,19 @@ def _text_traits_for(model: Model) -> Callable[[str], frozenset[str]]:
     return lru_cache(20_000)(lambda text: frozenset(text_traits(text, model)))
 
 
-def _features(dialect: Dialect) -> Iterator[tuple[str, Any]]:
-    if not dialect.calls_need_tools:
-        yield "tools", dialect.tools
-    yield from (("system", dialect.system), ("reasoning", dialect.reasoning), ("calls", dialect.calls))
-    yield from (("parallel-calls", dialect.parallel_calls), ("results", dialect.results))
-    yield from (("text-beside-call", dialect.text_beside_calls), ("documents", dialect.documents))
+@per_model
+def _lacking_features(model: Model) -> set[str]:
+    dialect = model.dialect
+    features = {
+        "system": dialect.system,
+        "reasoning": dialect.reasoning,
+        "calls": dialect.calls,
+        "parallel-calls": dialect.parallel_calls,
+        "results": dialect.results,
+        "text-beside-call": dialect.text_beside_calls,
+        "documents": dialect.documents,
+    } | ({} if dialect.calls_need_tools else {"tools": dialect.tools})
+    return {trait for trait, support in features.items() if not support.usable}
 
 
 def _switch_traits(case: Case, model: Model) -> Iterator[str]:

@@ -183,7 +183,7 @@ OPERANDS += [
 ]
 SHAPES = ["{0} is defined", "{0} is undefined", "{0} is string", "{0} is none", "{0} is true", "{0} is false"]
 SHAPES += ["not {0}", "{0} and {1}", "{0} or {1}", "{0} == {1}", "{0} in {1}", "{0} not in {1}", "{0} < {1}"]
-SHAPES += ["{0} | trim", "{0}.strip({1})", "{0}.get({1})", "{0}.role", "1 if {0} else 2"]
+SHAPES += ["{0} ~ {1}", "{0} | trim", "{0}.strip({1})", "{0}.get({1})", "{0}.role", "1 if {0} else 2"]
 LOOPS = [
     "messages",
     "m0.items()",

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -14,7 +13,8 @@ import pytest
 
 import titofuzz
 from titofuzz.data.spec import Settings
-from titofuzz.engine import pool, processes, scout
+from titofuzz.engine import pool, processes, sharing
+from titofuzz.engine.cell import Cell
 from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.pool import Pool, WorkerDiedError
 from titofuzz.engine.search import Search
@@ -155,35 +155,36 @@ def test_nothing_outlives_a_killed_parent():
     assert len(family) > 1 and not left
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="scouts need Linux")
-@pytest.mark.parametrize("name", ["reasoning", "plain-marks"])
-def test_a_scout_changes_nothing_but_the_work(name, monkeypatch):
-    sighting_of = scout._Scout.sighting_of
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is a search shared")
 
-    def patiently(self, case):
-        """The scout is never overtaken, so that what is skipped does not depend on the machine's load."""
-        number = self._numbers.get(case.key(), -1)
-        with suppress(EOFError):
-            while number >= scout._LEAD and number not in self._sightings:
-                self._sightings.update(self._news.recv())
-        return sighting_of(self, case) if number >= scout._LEAD else None
 
-    monkeypatch.setattr(scout._Scout, "sighting_of", patiently)
-    properties, sketches = (
-        [it for it in select_properties() if it.family not in ("serving", "custom")],
-        draw_sketches(3, 40),
+def outcome_of(kind, name):
+    properties = [it for it in select_properties() if it.family not in ("serving", "custom")]
+    found = []
+    search = kind(
+        titofuzz.load_model(f"builtin:{name}"), properties, Settings(examples=40), lambda _, it: found.append(it.id)
     )
-    outcomes = []
-    for kind in (Search, scout.ScoutedSearch):
-        search = kind(titofuzz.load_model(f"builtin:{name}"), properties, Settings(examples=40))
-        outcomes.append((search.run(sketches), search.model.coverage(), search.corpus))
-    assert outcomes[0] == outcomes[1]
-    assert search.skipped > 50
+    return search, (search.run(draw_sketches(3, 40)), search.model.coverage(), search.explorer.corpus, set(found))
 
 
-def test_no_scout_runs_a_users_code():
-    ours, model = select_properties(["mask"]), titofuzz.load_model("builtin:chatml")
-    assert scout.can_scout(model, ours) == (sys.platform == "linux")
-    assert not scout.can_scout(model, [replace(ours[0], check=lambda _: True)])
+@needs_fork
+@pytest.mark.parametrize("name", ["reasoning", "plain-marks"])
+def test_a_shared_search_finds_the_same(name):
+    shared, outcome = outcome_of(sharing.SharedSearch, name)
+    assert outcome == outcome_of(Search, name)[1]
+    assert any(cell.cases < result.cases for cell, result in zip(shared.cells, outcome[0], strict=True))
+
+
+@needs_fork
+def test_a_search_that_loses_its_partner_finds_the_same(monkeypatch):
+    fill_up, worker = Cell.fill_up, os.getpid()
+    monkeypatch.setattr(Cell, "fill_up", lambda *args: fill_up(*args) if os.getpid() == worker else os._exit(1))
+    assert outcome_of(sharing.SharedSearch, "plain-marks")[1] == outcome_of(Search, "plain-marks")[1]
+
+
+def test_a_users_code_is_never_forked():
+    ours, model = select_properties(["prefix"]), titofuzz.load_model("builtin:chatml")
+    assert sharing.can_share(model, ours) == (sys.platform == "linux")
+    assert not sharing.can_share(model, [*ours, replace(ours[0], check=lambda _: True)])
     model.spec = replace(model.spec, mask="train:mask")
-    assert not scout.can_scout(model, ours)
+    assert not sharing.can_share(model, ours)

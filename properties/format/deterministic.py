@@ -36,7 +36,7 @@ def ids_at(*moment):
 assert ids_at(2026, 1, 15, 12) == ids_at(2031, 7, 29, 3, 41, 17), "the ids depend on the clock\""""
 
 
-@register_property("deterministic", family="format", faults=[CHANCE, CLOCK, FIXED_DATE, KEY_ORDER])
+@register_property("deterministic", family="format", faults=[CHANCE, CLOCK, FIXED_DATE, KEY_ORDER], is_costly=True)
 def deterministic(trial: Trial) -> Outcomes:
     """The ids do not depend on the clock, chance or key order."""
     whole, case = trial.whole, trial.case

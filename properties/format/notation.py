@@ -137,6 +137,7 @@ def unconverted_arguments(trial: Trial) -> Outcomes:
 def html_entities(trial: Trial) -> Outcomes:
     found = _ENTITY.search(trial.whole.text)
     if not found or any(found[0] in literal for literal in trial.model.clues.literals):
+        yield HELD
         return
     entity, character = found[0], html.unescape(found[0])
     holders = [slot for slot in trial.slots if isinstance(slot.value, str) and set(slot.value) & {character, "&"}]
@@ -148,17 +149,16 @@ def html_entities(trial: Trial) -> Outcomes:
 
 
 def unescaped(trial: Trial) -> Outcomes:
-    marked = trial.marked
-    for slot, word in marked.marks:
-        if (
-            word in marked.places
-            and slot.field != "name"
-            and ('"' in slot.value or "\\" in slot.value or "\n" in slot.value)
-        ):
-            openers = ('": "', '":"', '="') if '"' in slot.value else ('": "', '":"')
-            opener = next((it for it in openers if f'{it}{slot.value}{word}"' in marked.rendered.text), None)
-            raw = f'{opener}{slot.value}"'
-            yield _shows(trial, UNESCAPED, slot.role, slot.field, raw) if opener and raw in trial.whole.text else HELD
+    for slot in trial.new_slots:
+        value = slot.value
+        if not (isinstance(value, str) and slot.field != "name" and ('"' in value or "\\" in value or "\n" in value)):
+            continue
+        openers = ('": "', '":"', '="') if '"' in value else ('": "', '":"')
+        # The mark tells this slot from another that holds the same.
+        shown = (it for it in openers if f'{it}{value}"' in trial.whole.text)
+        words = ((it, word) for it in shown for marked, word in trial.marked.marks if marked == slot)
+        opener = next((it for it, word in words if f'{it}{value}{word}"' in trial.marked.rendered.text), None)
+        yield _shows(trial, UNESCAPED, slot.role, slot.field, f'{opener}{value}"') if opener else HELD
 
 
 def notation_holds(trial: Trial) -> Outcomes:

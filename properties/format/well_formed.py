@@ -123,18 +123,38 @@ def unbalanced(trial: Trial) -> Outcomes:
     for turn in trial.turns if _paired_tags(trial.model) and "marker-text" not in trial.traits else ():
         if not turn.extends_prompt or "<" in repr([turn.message, *turn.following]):
             continue
+        # Taking the generation prompt off spares two renders. Only if that leaves a lone tag are they made.
+        ending, prompts = trial.framing.generation_prompt, (turn.prompt.text, turn.next_prompt.text)
+        if not trial.thorough and ending and prompts[0].endswith(ending):
+            answered = prompts[1].removesuffix(ending) if _has_results(turn) else ""
+            if answered != prompts[1] and not _lone_tag(turn, len(prompts[0]) - len(ending), answered):
+                continue
         opened = shared_length(turn.prompt.text, trial.render(turn.index).text)
-        parts = [(turn.closed, opened, "assistant", turn.shape)]
-        if turn.following and all(message["role"] == "tool" for message in turn.following):
-            answered = trial.render(turn.end)
-            parts += [(answered, len(turn.closed.text), "tool", "content")] * answered.text.startswith(turn.closed.text)
-        for (rendered, start, role, field), (opening, closing) in product(parts, _paired_tags(trial.model)):
-            is_due = closing not in trial.dialect.think_closers or (role == "assistant" and _reasons(turn))
-            if is_due and len(opening.findall(rendered.text, start)) != rendered.text.count(closing, start):
-                end = len(rendered.case.messages)
-                script = _BALANCE.format(end=end, start=start, opening=opening.pattern, closing=closing)
-                yield Violation(UNBALANCED, role, field, script, [side("render", rendered)], len(rendered.ids) - 1)
-                return
+        if lone := _lone_tag(turn, opened, trial.render(turn.end).text if _has_results(turn) else ""):
+            role, start, opening, closing = lone
+            end, field = (turn.end, "content") if role == "tool" else (turn.index + 1, turn.shape)
+            script, rendered = (
+                _BALANCE.format(end=end, start=start, opening=opening, closing=closing),
+                trial.render(end),
+            )
+            yield Violation(UNBALANCED, role, field, script, [side("render", rendered)], len(rendered.ids) - 1)
+            return
+
+
+def _has_results(turn: Turn) -> bool:
+    return bool(turn.following) and all(message["role"] == "tool" for message in turn.following)
+
+
+def _lone_tag(turn: Turn, opened: int, answered: str) -> tuple[str, int, str, str] | None:
+    """The role in whose text it is, where that text starts, and the tag's opening and closing."""
+    parts = [("assistant", turn.closed.text, opened)]
+    parts += [("tool", answered, len(turn.closed.text))] * (bool(answered) and answered.startswith(turn.closed.text))
+    for (role, text, start), (opening, closing) in product(parts, _paired_tags(turn.model)):
+        if len(opening.findall(text, start)) == text.count(closing, start):
+            continue
+        if closing not in turn.model.dialect.think_closers or (role == "assistant" and _reasons(turn)):
+            return role, start, opening.pattern, closing
+    return None
 
 
 def _reasons(turn: Turn) -> bool:
@@ -187,6 +207,7 @@ def well_formed(trial: Trial) -> Outcomes:
     That rules out a Python repr, a doubly encoded or unescaped value, an HTML entity, repeated or reordered text, a
     result labelled with another call, and an unclosed tag.
     """
-    if trial.whole.ok and trial.marked.places:
-        for check in (notation_holds, reordered, repeated, miscredited, unbalanced, placeholders):
+    if trial.whole.ok and (trial.like or trial).marked.places:
+        yield from notation_holds(trial)
+        for check in () if trial.like else (reordered, repeated, miscredited, unbalanced, placeholders):
             yield from check(trial)

@@ -53,13 +53,15 @@ def typed_changes(case: Case, slot: Slot) -> Iterator[Change]:
             yield Change("type", slot.set(case, text))
 
 
-def text_changes(case: Case, slot: Slot, shown_in: str) -> Iterator[Change]:
-    """Parts of a text are taken out, most of all around the first character that the render lacks."""
-    text: str = slot.value
+def text_edits(text: str, shown_in: str) -> Iterator[tuple[str, str, tuple[int, int]]]:
+    """Parts of a text are taken out, most of all around the first character that the render lacks.
+
+    Each is a `Change` with the shorter text in place of its twin, since few are tried.
+    """
     if text != text.strip():
-        yield Change("edges", slot.set(case, text.strip()))
+        yield "edges", text.strip(), (0, 0)
     if not unicodedata.is_normalized("NFC", text):
-        yield Change("form", slot.set(case, unicodedata.normalize("NFC", text)))
+        yield "form", unicodedata.normalize("NFC", text), (0, 0)
         return
     start, end = len(text) - len(text.lstrip()), len(text.rstrip())
     pieces = [match.span() for match in _PIECE.finditer(text, start, end)]
@@ -71,7 +73,7 @@ def text_changes(case: Case, slot: Slot, shown_in: str) -> Iterator[Change]:
         # A word may be lost whole, or lose only its end. A marker in pieces is no longer the same marker.
         for cut in dict.fromkeys([left] if MARKER.fullmatch(text, left, right) else [right - 1, left]):
             if (shorter := text[:cut] + text[right:]).strip():
-                yield Change("piece", slot.set(case, shorter), (cut, right))
+                yield "piece", shorter, (cut, right)
 
 
 def structure_changes(case: Case, index: int) -> Iterator[Change]:
@@ -109,4 +111,4 @@ def _longest_shown_prefix(text: str, render: str) -> int:
 
 def collides(trial: Trial, change: Change) -> bool:
     twin, whole = trial.variant(change.twin), trial.whole
-    return twin.ok and (twin.text == whole.text or twin.ids == whole.ids)
+    return twin.ok and (twin.text == whole.text or trial.model.gives_same_ids(twin, whole))

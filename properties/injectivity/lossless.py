@@ -9,7 +9,7 @@ from titofuzz.properties.injectivity.changes import (
     Change,
     collides,
     structure_changes,
-    text_changes,
+    text_edits,
     typed_changes,
     value_changes,
 )
@@ -36,8 +36,13 @@ def lossless(trial: Trial) -> Outcomes:
     """
     if not trial.whole.ok:
         return
-    for slot in _slots_to_change(trial):
-        for change in _changes(trial, slot):
+    # The trial that this one is like serves as a twin, and has had the other changes.
+    like = trial.like
+    changed = trial.new_slots if like and not trial.model.gives_same_ids(like.whole, trial.whole) else []
+    if changed:
+        yield HELD
+    for slot in _slots_to_change(trial, changed):
+        for change in _changes(trial, slot, is_only_change=len(changed) == 1):
             if not collides(trial, change):
                 yield HELD
                 continue
@@ -45,20 +50,22 @@ def lossless(trial: Trial) -> Outcomes:
             yield _violation(trial, fault, slot._replace(field=field), change)
             if change.what == "value":
                 break
-    for index in () if trial.scope.is_own_data else trial.some(range(len(trial.case.messages))):
+    for index in () if changed or trial.scope.is_own_data else trial.some(range(len(trial.case.messages))):
         for change in structure_changes(trial.case, index):
             merged = classify_structure(trial, index, change) if collides(trial, change) else None
             where = Slot(("messages", index, "role"), trial.case.messages[index]["role"], "message", None)
             yield _violation(trial, merged, where, change) if merged else HELD
 
 
-def _slots_to_change(trial: Trial) -> list[Slot]:
+def _slots_to_change(trial: Trial, changed: list[Slot]) -> list[Slot]:
     """Those that do not plainly show in the render, and one more at random."""
     if trial.scope.slots:
         return trial.scope.slots(trial)
     if trial.thorough:
         role = trial.focus[1] if trial.focus else None
         return [slot for slot in trial.slots if role in (None, slot.role)]
+    if changed and "reserved-name" not in trial.traits:
+        return [slot for slot in changed if _looks_altered(slot, trial.whole.text)] or [*trial.some(changed)]
     text, missing = trial.whole.text, trial.marked.missing
     altered = [slot for slot in trial.slots if _looks_altered(slot, text)]
     # A name such as "type" is in any render and a mark spoils it, so only a change to the value under it tells.
@@ -83,17 +90,22 @@ def _looks_altered(slot: Slot, render: str) -> bool:
     return value not in render and to_json(value)[1:-1] not in render
 
 
-def _changes(trial: Trial, slot: Slot) -> Iterator[Change]:
+def _changes(trial: Trial, slot: Slot, is_only_change: bool) -> Iterator[Change]:
     if slot.value == "" and slot.field != "argument":
         return
-    yield from value_changes(trial.case, slot)
-    yield from typed_changes(trial.case, slot)
-    if slot.is_text and slot.value and slot.field != "detail":
-        changes = list(text_changes(trial.case, slot, trial.whole.text))
+    is_text = slot.is_text and slot.value and slot.field != "detail"
+    is_altered = is_text and _looks_altered(slot, trial.whole.text)
+    is_shown = is_text and not (trial.thorough or is_altered) and (is_only_change or slot not in trial.marked.missing)
+    if not is_shown:
+        yield from value_changes(trial.case, slot)
+        yield from typed_changes(trial.case, slot)
+    if is_text:
+        edits = list(text_edits(slot.value, trial.whole.text))
         # Another text may show where this one does not. Whitespace or markup alone may rightly leave nothing.
         if any(map(str.isalnum, slot.value)) and "marker-text" not in trial.traits:
-            changes.insert(0, Change("value", slot.set(trial.case, "")))
-        yield from changes if _looks_altered(slot, trial.whole.text) else trial.some(changes)
+            edits.insert(0, ("value", "", (0, 0)))
+        for what, text, span in edits if is_altered else trial.some(edits):
+            yield Change(what, slot.set(trial.case, text), span)
 
 
 def _violation(trial: Trial, fault: Fault, slot: Slot, change: Change) -> Violation:

@@ -92,6 +92,7 @@ class Attempt(NamedTuple):
     family="injectivity",
     inapplicable=lacks_text,
     faults=[PLAIN_REPLY, CONTROL_TURN, PLAIN_TURN, CALL, ARGUMENT, NAME, SYSTEM_FOLDED],
+    is_costly=True,
 )
 def unforgeable(trial: Trial) -> Outcomes:
     """No content, argument, key or name makes the ids of a differently structured conversation."""
@@ -110,7 +111,7 @@ def unforgeable(trial: Trial) -> Outcomes:
             yield HELD
             continue
         forged = model.render(host.set(smaller, payload))
-        if not forged.ok or forged.ids != honest.ids or not _host_shows(model, attempt.host, honest):
+        if not forged.ok or not model.gives_same_ids(forged, honest) or not _host_shows(model, attempt.host, honest):
             yield HELD
             continue
         fault = _fault(attempt, honest.case, payload, model)

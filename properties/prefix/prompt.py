@@ -126,7 +126,7 @@ assert finished[: len(prompt)] == prompt, (tokenizer.decode(prompt), tokenizer.d
         yield Violation(_why(turn), script=script, sides=(side("prompt", turn.prompt), side("finished", turn.closed)))
     # These two go through slower code and seldom depend on the case, so short cases are enough.
     for turn in trial.turns[-1:] if len(trial.case.messages) <= 3 and (trial.thorough or not trial.case.tools) else ():
-        if turn.is_text_only and turn.frame and "content-form" not in trial.traits:
+        if trial.is_new(turn.index) and turn.is_text_only and turn.frame and "content-form" not in trial.traits:
             yield _opens_reply(turn, turn.frame[0])
             yield from _continues(turn, *turn.frame)
 

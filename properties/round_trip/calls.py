@@ -65,6 +65,7 @@ MALFORMED = Fault(
 
 _MARKUP = "marker-text"
 _LONGEST_EXAMPLE = 200
+_MAX_REMEMBERED = 5_000
 
 
 def _lacks_calls(model: Model) -> str | None:
@@ -131,17 +132,40 @@ def call_roundtrip(trial: Trial) -> Outcomes:
     chat template. It is given tools that declare the type of each argument.
     """
     parser = parser_of(trial.model)
-    for trip in map(_Trip, trial.some([turn for turn in trial.turns if turn.shape == "call"])):
-        if not trip.is_fair:
-            continue
-        if trip.derived and (violation := _unescaped(trip) or _malformed(trip)):
-            yield violation
-        elif parser:
-            yield from _judge(trip, parser)
-        elif trip.is_right(trip.derived):
-            yield HELD
-        elif trip.is_ordinary and not trip.is_lost_before(trip.derived):
-            _note_unread(trip)
+    read_back = _read_back(trial.model) if parser is None or parser.is_response_template else set()
+    for turn in trial.some([turn for turn in trial.turns if turn.shape == "call"]):
+        key = _all_that_is_parsed(turn)
+        outcomes = [HELD] if key in read_back else list(_round_trip(_Trip(turn), parser))
+        if key and outcomes == [HELD] and len(read_back) < _MAX_REMEMBERED:
+            read_back.add(key)
+        yield from outcomes
+
+
+@per_model
+def _read_back(_: Model) -> set[tuple[str, str]]:
+    """Replies that a response template has parsed rightly. It keeps no state, so it would again."""
+    return set()
+
+
+def _all_that_is_parsed(turn: Turn) -> tuple[str, str] | None:
+    """The message, and its render from the header on. None if the prompt may matter further back."""
+    header = turn.framing.generation_prompt
+    if not (header and turn.prompt.text.endswith(header) and turn.extends_prompt):
+        return None
+    return repr(turn.message), turn.closed.text[len(turn.prompt.text) - len(header) :]
+
+
+def _round_trip(trip: "_Trip", parser: Parser | None) -> Outcomes:
+    if not trip.is_fair:
+        return
+    if trip.derived and (violation := _unescaped(trip) or _malformed(trip)):
+        yield violation
+    elif parser:
+        yield from _judge(trip, parser)
+    elif trip.is_right(trip.derived):
+        yield HELD
+    elif trip.is_ordinary and not trip.is_lost_before(trip.derived):
+        _note_unread(trip)
 
 
 class _Trip:

@@ -152,7 +152,7 @@ def _texts_come_back(trial: Trial) -> Outcomes:
             case=rendered.case,
             path=("messages", stray, "content"),
         )
-    decoded = model.decode(rendered.ids)
+    decoded = model.read_back(rendered)
     back = inverse.read(decoded)
     if back == sent and all(inverse.own[1:-1]):
         yield HELD
@@ -193,7 +193,7 @@ def _why_not(
     def send(at: int, text: str) -> str | None:
         """What one text comes back as, with marks for all the others."""
         turns = [(role, text if number == at else _OTHER_TEXT) for number, (role, _) in enumerate(sent)]
-        again = model.decode(framing.render_texts(turns).ids)
+        again = model.read_back(framing.render_texts(turns))
         head, tail = _OTHER_TEXT.join(inverse.own[: at + 1]), _OTHER_TEXT.join(inverse.own[at + 1 :])
         return again[len(head) : len(again) - len(tail)] if again.startswith(head) and again.endswith(tail) else None
 

@@ -35,10 +35,15 @@ def sample_roundtrip(trial: Trial) -> Outcomes:
     The message that the sample was made from stands for the parse. Samples include other token splits and other
     JSON spacing.
     """
-    for turn in trial.some([turn for turn in trial.turns if turn.text_slot or turn.shape == "call"]):
+    turns = [it for it in trial.turns if trial.is_new(it.index) and (it.text_slot or it.shape == "call")]
+    # A call without text can show only what holds for every model, and short cases are enough for that.
+    is_short = trial.thorough or (len(trial.case.messages) <= 3 and not trial.case.tools)
+    for turn in trial.some([turn for turn in turns if turn.text_slot or is_short]):
         if turn.frame and turn.text_slot:
             yield _text_survives(turn, *turn.frame)
-        if turn.start is not None and (other := other_split(trial.model, turn) or other_spacing(trial.model, turn)):
+        if not is_short or turn.start is None:
+            continue
+        if other := other_split(trial.model, turn) or other_spacing(trial.model, turn):
             yield Violation(
                 NON_CANONICAL,
                 tier="hostile",

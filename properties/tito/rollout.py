@@ -230,6 +230,7 @@ def _declines(model: Model) -> str | None:
     faults=LOOP_FAULTS,
     prepare=loop_of,
     remark=_declines,
+    is_costly=True,
 )
 def rollout(trial: Trial) -> Outcomes:
     """A simulated multi-turn loop trains on exactly what was sampled, in the context it was sampled in.

@@ -56,7 +56,12 @@ def _lacks_cuts(model: Model) -> str | None:
 
 
 @register_property(
-    "tool-delta", family="tito", uses=["rl"], inapplicable=_lacks_cuts, faults=[DIFFERS, NO_PREFIX, MOVES]
+    "tool-delta",
+    family="tito",
+    uses=["rl"],
+    inapplicable=_lacks_cuts,
+    faults=[DIFFERS, NO_PREFIX, MOVES],
+    is_costly=True,
 )
 def tool_delta(trial: Trial) -> Outcomes:
     """The suffix taken from a dummy conversation, with matching calls, equals the true bridge in the real one.

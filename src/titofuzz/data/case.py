@@ -14,7 +14,7 @@ REMOVE: Any = object()
 """Put this at a path to delete what is there."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Not frozen, which would make it three times as slow to build.
 class Case:
     """The arguments of one `apply_chat_template` call. Cases share structure, so never change one in place."""
 

@@ -24,20 +24,20 @@ class Failure:
 class Rendered:
     """The outcome of one render. Its text and ids are empty if it failed."""
 
-    __slots__ = ("_encode", "_ids", "case", "failure", "ok", "prompt", "text")
+    __slots__ = ("_ids", "case", "encode", "failure", "ok", "prompt", "text")
 
     def __init__(
         self, case: Case, prompt: bool, text: str, failure: Failure | None, encode: Callable[[str], list[int]]
     ) -> None:
         self.case, self.prompt, self.text, self.failure = case, prompt, text, failure
         self.ok = failure is None
-        self._encode = encode
+        self.encode = encode
         self._ids: list[int] | None = None
 
     @property
     def ids(self) -> list[int]:
         if self._ids is None:
-            self._ids = self._encode(self.text)
+            self._ids = self.encode(self.text)
         return self._ids
 
 

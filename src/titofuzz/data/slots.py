@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from titofuzz.data.case import Case, Message, Path
+from titofuzz.data.case import Case, Message, Path, Tool
 from titofuzz.data.messages import REASONING_FIELDS, arguments_of, is_text_part
 
 FREE_TEXT = frozenset({"content", "reasoning", "argument", "description", "detail"})
@@ -35,9 +35,11 @@ def slots_of(case: Case) -> list[Slot]:
     found: list[Slot] = []
     for index, message in enumerate(case.messages):
         found += message_slots(message, index)
-    for index, tool in enumerate(case.tools or ()):
-        found += _tool_slots(tool["function"], ("tools", index, "function"))
-    return found
+    return found + tool_slots(case.tools or [])
+
+
+def tool_slots(tools: list[Tool]) -> list[Slot]:
+    return [it for at, tool in enumerate(tools) for it in _function_slots(tool["function"], ("tools", at, "function"))]
 
 
 def message_slots(message: Message, index: int) -> list[Slot]:
@@ -76,7 +78,7 @@ def leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
-def _tool_slots(function: dict[str, Any], path: Path) -> Iterator[Slot]:
+def _function_slots(function: dict[str, Any], path: Path) -> Iterator[Slot]:
     yield Slot((*path, "name"), "tools", "name", function["name"])
     if isinstance(function.get("description"), str):
         yield Slot((*path, "description"), "tools", "description", function["description"])

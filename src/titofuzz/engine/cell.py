@@ -2,29 +2,52 @@
 
 import threading
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from random import Random
 
-from titofuzz.data.finding import Finding, Use, at_least
+from titofuzz.data.case import Case
+from titofuzz.data.finding import Finding, at_least
+from titofuzz.data.messages import is_valid
 from titofuzz.data.report import Result, Status
+from titofuzz.data.spec import Settings
+from titofuzz.engine.exploration import Candidate, Novelty, keep_some
 from titofuzz.engine.ledger import Ledger
 from titofuzz.errors import LimitError, TitofuzzError, first_line
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial
 from titofuzz.properties.preconditions import Blocked
+from titofuzz.reports.own_code import SUBJECTS
+from titofuzz.strategies.mutation import mutate
+
+_TRIES_PER_EXAMPLE = 8
+_COSTLY_SHARE = 3
+"""In a long search, a costly property gets one case in so many."""
 
 
 class Cell:
-    def __init__(self, property: Property, model: Model, uses: Collection[Use], pulse: Callable[[], None]) -> None:
-        self.property, self.model = property, model
-        self.ledger = Ledger(property, uses, pulse)
+    def __init__(
+        self,
+        property: Property,
+        model: Model,
+        settings: Settings,
+        pulse: Callable[[], None],
+        on_finding: Callable[[str, Finding], None],
+    ) -> None:
+        self.property, self.model, self.settings = property, model, settings
+        self._pulse, self._on_finding = pulse, on_finding
+        self.ledger = Ledger(property, model.spec.uses or settings.uses, pulse)
         self.cases = 0
         self.inapplicable: str | None = None
         self.failure: str | None = None
         """Why the property itself could not go on."""
-        self.foreseen: bool | None = None
-        """While a scout vouches that the case at hand shows nothing new: whether the property asserted on it."""
+        self._random = Random(settings.seed)
+        self._parents: list[Case] = []
+        self._offered = 0
+        self._quota = settings.examples
+        # Nothing is known of somebody else's code, so it gets every case.
+        self._is_rationed = property.is_costly and not any(getattr(model.spec, key) for key in SUBJECTS)
         try:
             if property.prepare:
                 with _pulsing(pulse):
@@ -37,28 +60,58 @@ class Cell:
     def is_open(self) -> bool:
         return not (self.inapplicable or self.failure)
 
-    def check(self, trial: Trial, on_finding: Callable[[str, Finding], None]) -> bool:
-        """Whether the property asserted anything on this case."""
-        if self.foreseen is not None:
-            self.cases += self.foreseen
-            return self.foreseen
-        asserted = False
+    def work_through(self, batch: Sequence[Candidate]) -> None:
+        """A costly property takes the most novel cases first. It stops at its quota, which each finding raises."""
+        self._offered += len(batch)
+        self._quota = max(self._quota, self._offered // _COSTLY_SHARE)
+        for trial, novelty, can_breed in sorted(batch, key=lambda it: it.novelty) if self._is_rationed else batch:
+            if not self.is_open or (self._is_rationed and novelty > Novelty.BRANCH and self.cases >= self._quota):
+                return
+            if self.check(trial) and can_breed:
+                keep_some(self._parents, trial.case, self._random)
+
+    def fill_up(self, was_offered: Callable[[Case], bool]) -> None:
+        """The property's own cases. Then, if few cases applied to it, mutants of those that did."""
+        own_cases, random, seen = self.property.own_cases, self._random, set[bytes]()
+        for case in own_cases(self.model) if own_cases and self.is_open else ():
+            if case.key() not in seen and is_valid(case):
+                seen.add(case.key())
+                self.check(Trial(self.model, case, thorough=True), is_repeat=was_offered(case))
+        for _ in range(0 if self.property.is_exhaustive else self.settings.examples * _TRIES_PER_EXAMPLE):
+            if not self.is_open or not self._parents or self.cases >= self.settings.examples:
+                return
+            case = mutate(random.choice(self._parents), random.choice(self._parents), self.model.dialect, random)
+            if case.key() not in seen and not was_offered(case) and is_valid(case):
+                seen.add(case.key())
+                if self.check(trial := Trial(self.model, case)) and trial.is_supported:
+                    keep_some(self._parents, case, random)
+                trial.release()
+
+    def check(self, trial: Trial, is_repeat: bool = False) -> bool:
+        """Whether the property asserted anything on this case. One that it may have had before is not counted."""
+        property, asserted = self.property, False
+        if not self.is_open or not (property.any_feature or trial.is_supported):
+            return False
+        if property.is_exhaustive and not trial.thorough:  # Its own cases are, and so are stored counterexamples.
+            return False
+        self._pulse()
         try:
-            for violation in list(self.property.outcomes(trial)):
+            for violation in list(property.outcomes(trial)):
                 asserted = True
                 if violation and (finding := self.ledger.record(trial, violation)):
-                    on_finding(self.property.name, finding)
+                    self._quota = max(self._quota, self.cases + self.settings.examples // 2)
+                    self._on_finding(property.name, finding)
         except (LimitError, MemoryError):
             raise
         except TitofuzzError as error:
             self.failure = str(error)
             # Waiting for a function that hangs has used up most of the time that the other cells need.
-            self.ledger.pulse()
+            self._pulse()
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}:{frame.lineno}"
             self.failure = f"the property raised {type(error).__name__} at {place}: {first_line(error)}"
-        self.cases += asserted
+        self.cases += asserted and not is_repeat
         return asserted
 
     def result(self, least_cases: int) -> Result:
@@ -71,7 +124,7 @@ class Cell:
         remark = self.property.remark(self.model) if self.property.remark else None
         if any(at_least(finding.severity, "warning") for finding in findings) and not self.failure:
             return Result(name, self.property.name, "broken", self.cases, _both(doubt, remark), findings)
-        if not doubt and self.cases < max(1, least_cases):
+        if not doubt and self.cases < (1 if self.property.is_exhaustive else max(1, least_cases)):
             doubt = f"too few usable cases: {self.cases}"
         reason = _both(doubt, remark)
         return Result(name, self.property.name, "unchecked" if doubt else "holds", self.cases, reason, findings)

@@ -129,7 +129,7 @@ def strips_of(model: Model, sides: Sequence[Side], mark: int | None = None) -> l
     centre = len(ids) if mark is None else min(mark, len(ids))
     start = centre - _tokens_within(model, ids[:centre][::-1], _CHARS_BEFORE + _CHARS_AFTER * (mark is None))
     strips = []
-    for label, ids, _, mask in sides:
+    for label, ids, mask in ((it.label, it.ids, it.mask) for it in sides):
         end = centre + _tokens_within(model, ids[centre:], _CHARS_AFTER)
         tokens = [model.token_text(id) for id in ids[start:end]]
         strips.append(Strip(label, ids[start:end], tokens, start, len(ids), mark, mask and mask[start:end]))

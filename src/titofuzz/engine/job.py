@@ -18,8 +18,8 @@ from titofuzz.engine.fingerprints import fingerprints_of, vocabulary_of
 from titofuzz.engine.pinning import check_format
 from titofuzz.engine.pool import PATIENCE_SECONDS
 from titofuzz.engine.retest import Retester, cases_of
-from titofuzz.engine.scout import ScoutedSearch, can_scout
 from titofuzz.engine.search import Search
+from titofuzz.engine.sharing import SharedSearch, can_share
 from titofuzz.engine.sheet import sheet_of
 from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
@@ -54,7 +54,7 @@ class CheckModel:
     def __call__(self, link: Link) -> Checked:
         started, corpus = time.monotonic(), self.settings.corpus
         model = load_guarded(self.spec, link)
-        kind = ScoutedSearch if self.settings.spare_core and can_scout(model, self.properties) else Search
+        kind = SharedSearch if self.settings.spare_core and can_share(model, self.properties) else Search
         search = kind(model, self.properties, self.settings, lambda *found: link.send(found), link.pulse)
         stored = [without_keywords(case, model.kwargs) for case in self.stored]
         if self.sketches is None:
@@ -69,7 +69,7 @@ class CheckModel:
         results = search.run(sketches, stored, carried)
         if corpus:
             with suppress(UsageError):  # A disk that has filled up may cost the cache, but not the verdicts.
-                write_corpus(corpus, self.spec.name, search.corpus)
+                write_corpus(corpus, self.spec.name, search.explorer.corpus)
         record = record_of(model, time.monotonic() - started)
         found = {finding.id: finding for result in results for finding in result.findings}
         retester = Retester(model, self.properties, self.settings, known.findings, link.pulse)
@@ -82,6 +82,7 @@ class CheckModel:
         if keywords == options_of(self.spec).get("kwargs"):  # A date, for one, reads back from JSON as a string.
             keywords = self.spec.kwargs
         check = check_format(model, record, pin, keywords, self.settings, sketches, link.pulse) if pin else None
+        model.renderer.forget()  # The model is in a cycle, and the collector would first walk all of this.
         return Checked(record, results, Review(retests, check))
 
 

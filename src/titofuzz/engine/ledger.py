@@ -29,10 +29,6 @@ class Ledger:
         self._causes.add(cause_of(trial, violation, finding))
         return finding
 
-    def explains(self, symptom: Symptom) -> bool:
-        """Whether `record` would pass over it, and change nothing."""
-        return self._causes.explaining(symptom) is not None
-
     def findings(self) -> list[Finding]:
         by_root: dict[Hashable, Finding] = {}
         for cause in self._causes.distinct(size=lambda finding: (len(finding.case.messages), finding.id)):

@@ -36,6 +36,8 @@ _ENVIRONMENT = {
 _READ_ON_IMPORT = ("HF_", "HUGGING", "TRANSFORMERS_", "XDG_CACHE", "HOME", "PYTHON", "USE_")
 """Variables that start so are read once, by Python or a library. After a change in them a new server is needed."""
 _NUMBER_BYTES = 8
+_OBJECTS_PER_COLLECTION = 200_000
+"""A search keeps its renders for a while, and each collection walks their ids."""
 
 
 class Process(Protocol):
@@ -75,6 +77,7 @@ def _preload(code: str) -> None:
         exec(code, {})
     if code != DRAWING:  # Hypothesis looks for the referrers of an object, and warns if they are frozen.
         gc.freeze()  # Or every collection would walk all of transformers.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.enable()
 
 

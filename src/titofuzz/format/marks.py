@@ -3,6 +3,7 @@
 import marshal
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -65,7 +66,7 @@ class Marked:
         """Where each mark first shows."""
         self.repeats = len(matches) > len(self.places)
 
-    @property
+    @cached_property
     def missing(self) -> list[Slot]:
         return [slot for slot, word in self.marks if word not in self.places]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from titofuzz.data.rendering import Rendered
 from titofuzz.errors import LoadError
 from titofuzz.format.markers import any_of
 
@@ -45,6 +46,16 @@ class Vocabulary:
 
     def decode(self, ids: list[int]) -> str:
         return self.encoder.decode(ids)
+
+    def read_back(self, rendered: Rendered) -> str:
+        """What the ids of a render decode to."""
+        return rendered.text if self.encoder.is_lossless else self.decode(rendered.ids)
+
+    def gives_same_ids(self, ours: Rendered, theirs: Rendered) -> bool:
+        """Tokenizes only if the texts cannot tell."""
+        if ours.encode == theirs.encode and (self.encoder.is_lossless or ours.text == theirs.text):
+            return ours.text == theirs.text
+        return ours.ids == theirs.ids
 
     def decode_as_configured(self, ids: list[int]) -> str:
         """As `tokenizer.decode` does it, which may clean up spaces."""
@@ -117,6 +128,9 @@ class Encoder:
     The tokenizer splits at those tokens itself. A piece keeps its leading token, so that whatever the token does to
     the text after it (`rstrip`, no prefix space) still happens, and the result is exact.
     """
+
+    is_lossless = False
+    """Decoding is known to give every text back."""
 
     def __init__(self, backend: Any, frequent_tokens: Iterable[str]) -> None:
         self._backend = backend

@@ -22,7 +22,7 @@ STR_READERS = frozenset(name for name in dir(str) if not name.startswith(("_", "
 POSITION_KEYS = ("index0", "index", "revindex0", "revindex", "first", "last", "length")
 
 _POSITION = "_loop_position"
-_NOTHING = "environment.nothing"
+_NOTHING = "nothing"
 _INLINE_TESTS = {
     "defined": ("(not isinstance(", ", Undefined))"),
     "undefined": ("isinstance(", ", Undefined)"),
@@ -42,12 +42,26 @@ class Generator(CodeGenerator):
                 _number_items(loop)
         super().visit_Template(node, frame)
 
+    def write_commons(self) -> None:
+        super().write_commons()
+        self.writeline("reach, has_fuel, nothing = environment.reach, environment.has_fuel, environment.nothing")
+
+    def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
+        if frame.eval_ctx.volatile or frame.eval_ctx.autoescape:
+            super().visit_Concat(node, frame)
+            return
+        self.write(f"({'%s' * len(node.nodes)!r} % (")
+        for operand in node.nodes:
+            self.visit(operand, frame)
+            self.write(", ")
+        self.write("))")
+
     def visit_Filter(self, node: nodes.Filter, frame: Frame) -> None:
         if node.node is not None and node.name == PROBE:
             branch = node.args[0].as_const()
-            self.write(f"((environment.reach({branch}) is None) if ")
+            self.write(f"((reach({branch}) is None) if ")
             self._visit_condition(node.node, frame)
-            self.write(f" else (environment.reach({branch + 1}) is not None))")
+            self.write(f" else (reach({branch + 1}) is not None))")
         elif node.node is not None and node.name == "trim" and _is_bare(node) and self._is_stock_trim():
             self.write("(holder.strip() if type(holder := ")
             self.visit(node.node, frame)
@@ -61,8 +75,8 @@ class Generator(CodeGenerator):
     def visit_ExprStmt(self, node: nodes.ExprStmt, frame: Frame) -> None:
         """The only such statement is the probe that starts each pass of a loop."""
         assert isinstance(node.node, nodes.Filter)
-        self.writeline(f"environment.reach({node.node.args[0].as_const()}); ", node)
-        self.write("environment.has_fuel() or environment.check_time(context)")
+        self.writeline(f"reach({node.node.args[0].as_const()}); ", node)
+        self.write("has_fuel() or environment.check_time(context)")
 
     def _visit_condition(self, node: nodes.Expr, frame: Frame) -> None:
         """Writes an expression that is true when `node` is."""
@@ -164,6 +178,16 @@ class Generator(CodeGenerator):
             self.visit(argument, frame)
             self.write(", ")
         self.write(")")
+
+    def visit_Macro(self, node: nodes.Macro, frame: Frame) -> None:
+        """Only blocks look for a macro in the context. There it would make a cycle of each render."""
+        unexported = copy.copy(frame)
+        unexported.toplevel = frame.toplevel and bool(self.blocks)
+        super().visit_Macro(node, unexported)
+
+    def leave_frame(self, frame: Frame, with_python_scope: bool = False) -> None:
+        """A macro that calls itself is a cycle too, until the template's variables are cleared."""
+        super().leave_frame(frame, with_python_scope and not (frame.rootlevel and not self.blocks))
 
     def pop_assign_tracking(self, frame: Frame) -> None:
         """Jinja copies each assignment into the context for blocks, imports and functions that take the context."""

@@ -72,9 +72,6 @@ class Model(ChatFormat):
             case.messages, tools=case.tools, **self.kwargs | case.kwargs | options
         )
 
-    def branches_reached(self) -> int:
-        return sum(len(template.reached) for template in self.templates.values())
-
     def coverage(self) -> Coverage:
         templates = self.templates.values()
         missed = [branch for it in templates for branch in it.missed()]

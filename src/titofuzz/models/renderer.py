@@ -19,6 +19,7 @@ from titofuzz.models.template import Template
 MAX_RENDER_CHARS = 50_000_000
 _EDGE = mark("edge")
 _MAX_CACHED_CHARS = 50_000_000
+_LIBRARY_OPTIONS = frozenset({"continue_final_message", "sanitize_control_tokens"})
 _SANITIZER_MARKS = "\U000f0000\U000f0001"
 """With `sanitize_control_tokens`, transformers deletes these from the input."""
 
@@ -32,7 +33,9 @@ class Renderer:
         self.sanitizes = getattr(tokenizer, "sanitize_control_tokens", False)
         self._unsanitized = {"sanitize_control_tokens": False} if hasattr(tokenizer, "sanitize_control_tokens") else {}
         self._variables = {"documents": None, **tokenizer.special_tokens_map, **kwargs}
+        self._may_need_library = self.sanitizes or not _LIBRARY_OPTIONS.isdisjoint(kwargs)
         self._rewrites: dict[tuple[Any, ...], dict[str, Any] | None] = {}
+        self._unchanged_keys: set[tuple[str, ...]] = set()
         self._cache: dict[tuple[bytes, bool], Rendered] = {}
         self._cached_chars = 0
 
@@ -72,7 +75,7 @@ class Renderer:
             return Rendered(case, prompt, "", failure, self._encode)
         if len(text) > MAX_RENDER_CHARS:
             raise LimitError(f"the template wrote more than {MAX_RENDER_CHARS:,} characters")
-        if self._needs_library(case, variables):
+        if (case.kwargs or self._may_need_library) and self._needs_library(case, variables):
             return self._render_with_library(case, prompt)
         return Rendered(case, prompt, text, None, self._encode)
 
@@ -117,7 +120,10 @@ class Renderer:
         return list(zip(ends[::2], ends[1::2], strict=False)) if "".join(pieces) == rendered.text else None
 
     def variables(self, case: Case, prompt: bool) -> dict[str, Any]:
-        messages = [m if len(m) == 2 and m.get("content") is not None else self._as_seen(m) for m in case.messages]
+        unchanged = self._unchanged_keys
+        messages = [
+            it if tuple(it) in unchanged and None not in it.values() else self._as_seen(it) for it in case.messages
+        ]
         return {
             **self._variables,
             **case.kwargs,
@@ -136,6 +142,8 @@ class Renderer:
             self._rewrites[shape] = None if seen == asked else seen
         rewrite = self._rewrites[shape]
         if rewrite is None:
+            if None not in message.values():
+                self._unchanged_keys.add(tuple(message))
             return message
         return {key: None if source is None else message[source] for key, source in rewrite.items()}
 

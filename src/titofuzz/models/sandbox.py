@@ -3,6 +3,7 @@
 import marshal
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cache, lru_cache, partial
@@ -11,6 +12,7 @@ from types import BuiltinMethodType
 from typing import Any
 
 from jinja2 import Environment, pass_context
+from jinja2.nodes import EvalContext
 from jinja2.runtime import Context, LoopContext, Macro, Undefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 from jinja2.utils import Namespace, missing
@@ -54,6 +56,18 @@ class _Namespace(Namespace):
         if name[0] == "_":
             self._library()[name] = value
         self._Namespace__attrs[name] = value
+
+
+class LightContext(Context):
+    """For a template with no blocks and no change of escaping, which is all that the rest of a context serves."""
+
+    name = None
+
+    def __init__(self, evaluation: EvalContext, variables: defaultdict[str, Any]) -> None:
+        """A variable that is not given defaults to `missing`."""
+        self.resolve_or_missing = variables.__getitem__  # type: ignore[method-assign,assignment]
+        self.environment, self.eval_ctx, self.parent = evaluation.environment, evaluation, variables
+        self.vars, self.exported_vars, self.blocks = {}, set(), {}
 
 
 class FastSandbox(ImmutableSandboxedEnvironment):

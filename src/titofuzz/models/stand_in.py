@@ -54,6 +54,8 @@ tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, {named})
 class StandInEncoder(Encoder):
     """A byte's id is its value, so no call into the tokenizer is needed."""
 
+    is_lossless = True
+
     def __init__(self, backend: Any) -> None:
         self._markers = {token.content: number for number, token in backend.get_added_tokens_decoder().items()}
         super().__init__(backend, self._markers)

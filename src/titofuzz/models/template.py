@@ -1,13 +1,16 @@
 """A chat template, compiled for speed and with a probe on every branch."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import repeat
 from types import FrameType, TracebackType
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
 from jinja2.runtime import Context
+from jinja2.utils import missing
 from jinja2.visitor import NodeTransformer
 
 from titofuzz.data.rendering import Place
@@ -17,7 +20,7 @@ from titofuzz.format.clues import Clues, mine
 from titofuzz.models.codegen import PROBE
 from titofuzz.models.library import library_environment
 from titofuzz.models.places import parse_with_places
-from titofuzz.models.sandbox import FastSandbox
+from titofuzz.models.sandbox import FastSandbox, LightContext
 
 MAX_SOURCE_CHARS = 1_000_000
 _SURROGATE = re.compile("[\\ud800-\\udfff]")
@@ -38,6 +41,9 @@ class Template:
         self.source, self.name = source, name
         self.lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self.reached: set[int] = set()
+        """Every render adds its branches. Whoever wants to know them clears this first."""
+        self.covered: set[int] = set()
+        """The branches that a search has reached with valid conversations."""
         self.sandbox = FastSandbox(library, self.reached.add)
         tree, self.places = parse_with_places(library, "\n".join(self.lines))
         self.clues: Clues = mine(tree)
@@ -48,6 +54,9 @@ class Template:
             it.find(nodes.ExtensionAttribute) for node in captures for it in node.iter_child_nodes(only=["body"])
         )
         """No generation tag is in captured output, where transformers gets its position wrong."""
+        self._needs_full_context = bool(tree.find(nodes.Block) or tree.find(nodes.EvalContextModifier))
+        self._globals = defaultdict(repeat(missing).__next__, self.sandbox.globals)
+        self._evaluation = nodes.EvalContext(self.sandbox)
         probes = _Probes(self.places)
         tree = probes.visit(tree).set_environment(self.sandbox)
         self.branches: dict[int, tuple[Place, Outcome]] = probes.branches
@@ -59,7 +68,10 @@ class Template:
         """From a line of the generated Python to the template."""
 
     def chunks(self, variables: dict[str, Any]) -> Iterator[str]:
-        context = Context(self.sandbox, self.sandbox.globals | variables, None, self._compiled.blocks)
+        if self._needs_full_context:
+            context = Context(self.sandbox, self.sandbox.globals | variables, None, self._compiled.blocks)
+        else:
+            context = LightContext(self._evaluation, self._globals | variables)
         return self._compiled.root_render_func(context)
 
     def failing_place(self, traceback: TracebackType | None) -> Place | None:
@@ -85,7 +97,7 @@ class Template:
         return bool(_CONDITION.match(self.lines[min(place.line, len(self.lines)) - 1], place.column))
 
     def missed(self) -> list[Branch]:
-        branches = (it for number, it in self.branches.items() if number not in self.reached)
+        branches = (it for number, it in self.branches.items() if number not in self.covered)
         return [Branch(place.line, outcome, self.quote(place), self.name) for place, outcome in branches]
 
 

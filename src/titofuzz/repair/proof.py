@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from titofuzz.data.answer import verdicts_of
 from titofuzz.data.baseline import without_keywords
@@ -10,6 +10,8 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding, at_least
 from titofuzz.data.messages import is_valid
 from titofuzz.data.spec import Settings
+from titofuzz.engine.cell import Cell
+from titofuzz.engine.exploration import Candidate
 from titofuzz.engine.job import record_of
 from titofuzz.engine.search import Search
 from titofuzz.models.model import Model
@@ -38,14 +40,15 @@ class Searched(Search):
         self.properties = {it.name: it for it in properties}
         self.cases: dict[bytes, Case] = {}
         self.found = self.run(sketches, stored)
+        self.corpus = self.explorer.corpus
         self.cases |= {case.key(): case for case in self.corpus}
         record = record_of(model)
         self.record = replace(record, verdicts=verdicts_of(record, self.found))
         self.findings = [(it.property, found) for it in self.found for found in it.findings]
 
-    def check(self, case: Case, *args: Any, **options: Any) -> None:
-        self.cases[case.key()] = case
-        super().check(case, *args, **options)
+    def _work(self, cells: Iterable[Cell], batch: Sequence[Candidate]) -> list[Cell]:
+        self.cases |= {it.trial.case.key(): it.trial.case for it in batch}
+        return super()._work(cells, batch)
 
     def case_of(self, finding: Finding) -> Case:
         return without_keywords(finding.case, self.model.kwargs)

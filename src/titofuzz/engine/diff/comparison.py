@@ -92,7 +92,6 @@ class Version:
         self.label, self.model = label, model
         if "random" in model.renderer.template_for(case).source:
             random.seed(0)  # Jinja's filter of that name draws from the global generator.
-        # Not from the cache, which would hide the branches from the search's coverage.
         self.rendered = model.renderer.render_afresh(case, prompt)
         self.template = model.renderer.template_for(case)
         self.effects: list[tuple[Edit, Hunk]] | None = None

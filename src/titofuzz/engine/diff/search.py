@@ -78,7 +78,7 @@ class DiffSearch:
         return not traced.issuperset(self._comparison.edits())
 
     def _try_extremes(self, search: Search, extremes: Extremes) -> None:
-        for case in [it for it in search.corpus if is_valid(it)]:
+        for case in [it for it in search.explorer.corpus if is_valid(it)]:
             for extreme in filter(is_valid, extremes.of(case)):
                 self.pulse()
                 self._compare(Trial(search.model, extreme))
@@ -89,10 +89,7 @@ class DiffSearch:
 
     def _compare(self, trial: Trial) -> None:
         key = hash(trial.case.key())
-        for prompt in (trial.awaits_reply, not trial.awaits_reply):
-            if key in self._seen:  # The other side's search has compared it, but this one must see its branches.
-                trial.model.renderer.render_afresh(trial.case, prompt)
-                continue
+        for prompt in () if key in self._seen else (trial.awaits_reply, not trial.awaits_reply):
             old, new = self._comparison.versions(trial.case, prompt)
             for aspect in self.aspects:
                 if self._comparison.can_compare(aspect, old, new):
