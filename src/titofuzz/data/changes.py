@@ -11,6 +11,7 @@ ASPECTS = {
     "ids": "A conversation that both models render gives the same ids.",
     "masks": "Over the same ids, the generation tags of both templates give the same mask.",
     "refusals": "A conversation that one model renders, the other renders too.",
+    "config": "Both tokenizers add the same tokens to plain text, and generation stops on the same tokens.",
 }
 """In which two models can differ, each with what holds if they do not."""
 

@@ -159,6 +159,8 @@ class ModelRecord:
     """Their sources by name, for a baseline to pin."""
     vocabulary: str | None = None
     """`SIZE:CHECKSUM` of the tokens in the order of their ids."""
+    adds_bos: bool | None = None
+    """Whether the tokenizer puts BOS before plain text. None for a stand-in, and in the reports of earlier releases."""
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,7 @@ def record_of(model: Model, seconds: float = 0.0) -> ModelRecord:
         sheet=sheet_of(model),
         templates={name: template.source for name, template in model.templates.items()},
         vocabulary=vocabulary_of(model),
+        adds_bos=None if model.stand_in else model.adds_bos,
     )
 
 
