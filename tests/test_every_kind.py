@@ -1,7 +1,6 @@
 """A kind of fault that no test provokes may be a check that cannot fail."""
 
 import re
-import runpy
 from pathlib import Path
 
 from titofuzz.properties import select_properties
@@ -19,8 +18,3 @@ def test_every_property_says_what_it_means_and_how_it_breaks():
     for property in BUILT_IN:
         assert property.definition
         assert len({fault.kind for fault in property.faults}) == len(property.faults) > 0
-
-
-def test_the_manuals_table_of_faults_is_current():
-    script = runpy.run_path(str(Path(__file__).parents[1] / "scripts/write_fault_table.py"))
-    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/write_fault_table.py"

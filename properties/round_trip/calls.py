@@ -37,8 +37,8 @@ def _of_parser(kind: str, summary: str, *, once: bool = False) -> Fault:
     return Fault(kind, summary, remedy, "config", once=once, workaround="parse with titofuzz.response_template")
 
 
-MISSED = _of_parser("call-missed", "the parser misses a call, and stumbles on {subject}")
-MISPARSED = _of_parser("call-misparsed", "the parser changes a call, and stumbles on {subject}")
+MISSED = _of_parser("call-missed", "the parser misses a call; what trips it is {subject}")
+MISPARSED = _of_parser("call-misparsed", "the parser changes a call; what trips it is {subject}")
 STRIPPED = _of_parser("argument-stripped", "the parser strips an argument, so code loses its indentation", once=True)
 RETYPED = _of_parser("argument-retyped", "the parser changes the type of an argument that fits its schema", once=True)
 CUT = _of_parser("argument-cut", "the parser takes markup inside an argument for the call's own", once=True)

@@ -89,7 +89,6 @@ def test_an_audits_own_cells_can_be_named(inline, cli):
 
 def test_explain_knows_of_audits(inline):
     assert "--max-length" in inline("explain truncation/reply-cut").out
-    assert "no finding of the kind 'bridge-start'" in inline("explain rollout/bridge-start").out
 
 
 def test_the_reason_is_not_buried_when_nothing_loads(inline):

@@ -9,22 +9,29 @@ from titofuzz.data.finding import Severity, Use
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """One entry of a zoo."""
+    """One entry of a zoo. The manual's table of keys is written from the docstrings here."""
 
     name: str
     source: str
-    """A hub id, a folder, a `.jinja` file, a `.gguf` file or `builtin:NAME`."""
+    """A hub id (`ID@REVISION` works too), a folder, a `.jinja` file, a `.gguf` file or `builtin:NAME`."""
     revision: str | None = None
+    """A branch, tag or commit on the hub."""
     template: str | None = None
     """A file whose template replaces the model's own, or the name of one of the model's templates."""
     kwargs: dict[str, Any] = field(default_factory=dict)
+    """Keywords for every call of `apply_chat_template`."""
     stop_tokens: list[str | int] | None = None
+    """The tokens or ids that your sampler stops on, in place of those that the model declares."""
     uses: list[Use] | None = None
+    """A list of `rl`, `sft`, `tools` and `serving`, in place of `--for`."""
     severity: dict[str, Severity] = field(default_factory=dict)
-    """Overrides, by property name or by the start of a finding's id."""
+    """`note`, `warning` or `error`, by property name or by the start of a finding's id. The longest match wins."""
     optional: bool = False
+    """Skip the model if the hub denies access or the machine is offline. Any other failure leaves it unchecked."""
     bridge: str | Callable[..., Any] | None = None
+    """The rollout loop to test, as for `--bridge`."""
     mask: str | Callable[..., Any] | None = None
+    """The mask function to test, as for `--mask`."""
     parser: str | Callable[..., Any] | None = None
     """What reads calls back, if not the tokenizer's own `response_template` or one derived from its chat template."""
     engine: str | Callable[..., Any] | None = None

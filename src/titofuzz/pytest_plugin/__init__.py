@@ -13,17 +13,17 @@ from typing import Any
 import pytest
 
 _OPTIONS = {
-    "seed": ("N", "default: 0"),
-    "examples": ("N", "least cases per test (default: 300)"),
+    "seed": ("N", "the seed of the search (default: 0)"),
+    "examples": ("N", "give each test at least this many cases (default: 300)"),
     "time": ("SECONDS", "fuzz for this long"),
     "jobs": ("N", "worker processes (default: one per core, or one per xdist worker)"),
-    "for": ("USES", "of rl,sft,serving (default: rl,sft)"),
+    "for": ("USES", "the uses whose faults are errors: any of sft, rl, tools, serving (default: rl,sft)"),
     "fail-on": ("LEVEL", "fail a test from error (default), warning or note up"),
     "corpus": ("DIR", "keep cases that reach new branches here"),
     "parser": ("PARSER", "test this parser of tool calls, for every model"),
     "engine": ("ENGINE", "compare this serving engine with transformers, for every model"),
     "baseline": ("FILE", "known findings (default: the zoo's baseline)"),
-    **dict.fromkeys(("json", "html", "markdown"), ("FILE", "write this report")),
+    **{name.lower(): ("FILE", f"write the report as {name}") for name in ("JSON", "HTML", "Markdown")},
 }
 _PASSED_OVER = pytest.StashKey[list[Path]]()
 
