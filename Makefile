@@ -16,7 +16,7 @@ ON_OLDEST := $(addprefix tests/,runtime tito parsers released test_models.py tes
 # Without cached bytecode every process compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: zoo install lint test test-oldest test-install test-browser test-llama test-torch test-vllm baseline
+.PHONY: zoo install lint test test-oldest test-install test-browser test-llama test-manual test-torch test-vllm baseline
 
 zoo: $(INSTALLED)
 	$(BIN)/pytest
@@ -46,6 +46,9 @@ test-browser: $(INSTALLED)
 
 test-llama: $(INSTALLED)
 	$(BIN)/pytest tests -m llama_cpp
+
+test-manual: $(INSTALLED)
+	$(BIN)/pytest tests/test_docs.py -m hub
 
 test-vllm: $(INSTALLED)
 	VLLM=$(VLLM) $(BIN)/pytest tests -m vllm

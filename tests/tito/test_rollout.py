@@ -260,9 +260,7 @@ def test_the_examples(cell, monkeypatch, request):
     assert cell("rollout", "builtin:reasoning", bridge="examples.fixed_loop:bridge").status == "holds"
     assert "prompt-trained" in kinds(cell("mask", "builtin:chatml", mask="examples.collator:by_lengths"))
     assert cell("mask", "builtin:chatml", mask="examples.collator:mended").status == "holds"
-    finding = kinds(cell("rollout", "builtin:reasoning", bridge="examples.broken_loop:bridge"))["whitespace-lost"]
-    shown = (request.config.rootpath / "examples" / "README.md").read_text(encoding="utf-8")
-    assert all(line in shown for line in (finding.summary, *finding.details))
+    assert "whitespace-lost" in kinds(cell("rollout", "builtin:reasoning", bridge="examples.broken_loop:bridge"))
 
 
 def run_machine(model, loop):
