@@ -100,7 +100,7 @@ def _part(model: Model, index: int | None, value: Any) -> Part:
 def _skeleton(value: Any) -> Hashable:
     if type(value) is dict:
         return tuple([(key, repr(it) if key in ("role", "type") else _skeleton(it)) for key, it in value.items()])
-    return tuple(map(_skeleton, value)) if type(value) is list else type(value)
+    return tuple(map(_skeleton, value)) if type(value) is list else type(value).__name__
 
 
 @per_model

@@ -77,9 +77,10 @@ def test_a_drawn_conversation_and_one_twist_reach_every_trait_that_the_ladder_ha
     """Users' own tests get only the strategies, which are made of those two."""
     picky = "{{ call.id ~ message.thinking ~ (documents or '') }}{{ '!' if reasoning_effort == 'high' }}"
     model = titofuzz.load_model(template_file("builtin:chatml", ("{%- set arguments", picky + "{%- set arguments")))
-    with_system = [it.plain for it in draw_sketches(0, 120) if it.plain.messages[0]["role"] == "system"]
-    drawn = sorted(with_system, key=lambda case: -len(traits_of(case, model)))[:2]
-    drawn.append(next(case for case in with_system if "reasoning" in traits_of(case, model)))
+    plain = sorted((it.plain for it in draw_sketches(0, 300)), key=lambda case: len(case.key()))
+    needs = [{"system", "parameters", "arguments"}, {"parallel-calls", "several-rounds", "multi-turn"}]
+    needs += [{"reasoning"}, {"text-beside-call"}]
+    drawn = [next(case for case in plain if traits <= traits_of(case, model)) for traits in needs]
     twists = product(drawn, TWISTS, range(3), range(16))
     reached = [Sketch(case, (tuple(twist),)).bind(model.dialect) for case, *twist in twists]
     on_ladder = list(ladder(model.dialect))
