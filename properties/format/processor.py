@@ -1,7 +1,7 @@
 """A model that takes images is rendered by its processor, which has a template of its own."""
 
 from titofuzz.data.case import Case
-from titofuzz.data.messages import as_parts
+from titofuzz.data.messages import in_parts
 from titofuzz.format.chat_format import per_model
 from titofuzz.models.model import Model
 from titofuzz.models.processor import processor_template
@@ -42,7 +42,8 @@ def processor_agrees(trial: Trial) -> Outcomes:
     if (text := processor_render(model, trial.case, trial.awaits_reply)) is None:
         return
     # A processor's template may take content only as parts, which is how trainers give it.
-    if text == whole.text or processor_render(model, _in_parts(trial.case), trial.awaits_reply) == whole.text:
+    in_lists = trial.case.with_messages(list(map(in_parts, trial.case.messages)))
+    if text == whole.text or processor_render(model, in_lists, trial.awaits_reply) == whole.text:
         yield HELD
         return
     script = f"""try:
@@ -52,13 +53,4 @@ except Exception as error:
 assert theirs == text(messages{trial.how}), "the processor's template renders it otherwise\""""
     yield Violation(
         OTHER_TEMPLATE, script=script, sides=(side("tokenizer", whole), Side("processor", model.encode(text)))
-    )
-
-
-def _in_parts(case: Case) -> Case:
-    return case.with_messages(
-        [
-            it | {"content": as_parts(it["content"])} if isinstance(it.get("content"), str) else it
-            for it in case.messages
-        ]
     )

@@ -1,6 +1,7 @@
 """Reading and writing OpenAI-style messages, and the rules of a valid conversation."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from titofuzz.data.case import Case, Message, Tool
@@ -52,6 +53,18 @@ def make_tool(name: str, description: str, properties: dict[str, Any], required:
 
 def as_parts(*texts: str) -> list[dict[str, str]]:
     return [{"type": "text", "text": text} for text in texts]
+
+
+def in_parts(message: Message) -> Message:
+    """With its text as a list of one part."""
+    content = message.get("content")
+    return message | {"content": as_parts(content)} if isinstance(content, str) else message
+
+
+def with_arguments(message: Message, change: Callable[[dict[str, Any]], object]) -> Message:
+    """`change` gets each call's arguments as a dict, whichever form they have."""
+    calls = [it | {"function": it["function"] | {"arguments": change(arguments_of(it))}} for it in calls_of(message)]
+    return message | {"tool_calls": calls} if calls else message
 
 
 def calls_of(message: Message) -> list[dict[str, Any]]:

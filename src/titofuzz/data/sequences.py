@@ -1,5 +1,6 @@
 """Comparing texts and id lists."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -30,3 +31,11 @@ def first_of(ids: list[int], wanted: Iterable[int], start: int) -> int | None:
 def squeeze(text: str) -> str:
     """The text without its whitespace."""
     return "".join(text.split())
+
+
+def after_opening(opening: str, text: str) -> str | None:
+    """The rest of a text that starts with `opening`, whitespace aside."""
+    if text.startswith(opening):
+        return text[len(opening) :]
+    spaced = r"\s*".join(["", *map(re.escape, squeeze(opening))]) + r"\s*" * opening[-1:].isspace()
+    return text[found.end() :] if (found := re.match(spaced, text)) else None

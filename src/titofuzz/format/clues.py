@@ -211,13 +211,18 @@ def walk(node: nodes.Node) -> Iterator[nodes.Node]:
         pending += reversed(list(node.iter_child_nodes()))
 
 
-def key_read(node: nodes.Node) -> str | None:
+def field_read(node: nodes.Node) -> tuple[nodes.Expr, str] | None:
+    """The holder and the key, for `holder.key`, `holder['key']` and `holder.get('key')`."""
     match node:
-        case nodes.Call(node=nodes.Getattr(attr="get"), args=[nodes.Const(value=str(key)), *_]):
-            return key
-        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))):
-            return str(key)
+        case nodes.Call(node=nodes.Getattr(node=holder, attr="get"), args=[nodes.Const(value=str(key)), *_]):
+            return holder, key
+        case nodes.Getattr(node=holder, attr=key) | nodes.Getitem(node=holder, arg=nodes.Const(value=str(key))):
+            return holder, key
     return None
+
+
+def key_read(node: nodes.Node) -> str | None:
+    return read[1] if (read := field_read(node)) else None
 
 
 def subject_of(node: nodes.Node | None) -> str | None:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from titofuzz.data.case import Case, Message, Tool
 from titofuzz.data.messages import calls_of, make_result, make_tool, say
 from titofuzz.data.rendering import Rendered
-from titofuzz.data.sequences import first_of, shared_length, starts_with
+from titofuzz.data.sequences import after_opening, first_of, shared_length, starts_with
 from titofuzz.format import specimens
 from titofuzz.format.dialect import Support
 from titofuzz.format.marks import MARK, between, fresh_marks, mark, with_end_marked
@@ -35,6 +36,13 @@ class Exchange(NamedTuple):
     has_stop: bool
     """A control token stands between the reply and the answer."""
     answers_call: bool
+
+
+class ReplyStart(NamedTuple):
+    at: int
+    unwritten: str
+    """The end of the prompt that the text does not have there."""
+    header: Literal["in place", "further on", "missing"]
 
 
 class Framing:
@@ -115,6 +123,39 @@ class Framing:
         tools = [make_tool("f", "e", {}, [])] if self.model.dialect.needs_tools else None
         case = self.model.dialect.express(Case([say(role, text) for role, text in turns], tools, self.kwargs))
         return self.model.render(case, turns[-1][0] != "assistant")
+
+    def without_prefill(self, prompt: str) -> str:
+        """After a tool result, a prompt can end in other reasoning markup than after a user's message."""
+        if self.prefill and prompt.endswith(self.prefill):
+            return prompt.removesuffix(self.prefill)
+        markup, end = self.model.dialect.think_markup, len(prompt)
+        while word := max(filter(prompt[:end].rstrip().endswith, markup), key=len, default=""):
+            end = len(prompt[:end].rstrip()) - len(word)
+        return prompt[:end]
+
+    def reply_start(self, asked: str, text: str) -> ReplyStart:
+        """`asked` is what a prompt has after a message's text, and `text` what a longer render has after the same."""
+        if text.startswith(asked):
+            return ReplyStart(len(asked), "", "in place")
+        ending = self.without_prefill(asked).rstrip()
+        # A prompt may have words before its header that no finished turn has, such as a switch for the model.
+        starts = [0, *(space.end() for space in re.finditer(r" +(?=\S)", ending))] if ending else []
+        rests = (rest for start in starts if (rest := after_opening(ending[start:], text)) is not None)
+        if (rest := next(rests, None)) is not None:
+            start = ReplyStart(len(text) - len(rest), asked[len(ending) :], "in place")
+        elif self.header.strip() and self.header in asked and self.header in text:
+            start = ReplyStart(text.index(self.header), asked[asked.rindex(self.header) :], "further on")
+        else:
+            start = ReplyStart(0, asked, "missing")
+        shared = shared_length(start.unwritten, text[start.at :])
+        ends = accumulate(map(len, self._units(start.unwritten)), initial=0)
+        written = max(end for end in ends if end <= shared)
+        return start._replace(at=start.at + written, unwritten=start.unwritten[written:])
+
+    def _units(self, text: str) -> Iterator[str]:
+        """What cannot be half prompt and half reply: `<think>` and `</think>` have no start in common."""
+        for part in self.model.split_at_control_tokens(text):
+            yield from [part] if part in self.model.control_ids else re.findall(r"</?\w+>|\w+|.", part, re.DOTALL)
 
     def is_generation_prompt(self, prompt: Rendered, ending: str) -> bool:
         """Whether none of these last characters of a prompt is a message's text, or the token that closes it."""

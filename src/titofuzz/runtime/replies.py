@@ -17,7 +17,7 @@ from titofuzz.data.messages import (
     reasoning_of,
     text_of,
 )
-from titofuzz.data.sequences import squeeze
+from titofuzz.data.sequences import after_opening, squeeze
 from titofuzz.data.slots import leaves
 from titofuzz.format import specimens
 from titofuzz.format.chat_format import ChatFormat
@@ -68,29 +68,19 @@ def written(writer: Writer, case: Case) -> Written:
         prompt = writer.write(case.upto(at), True)
     if closed.startswith(prompt):
         return Written(prompt, closed[len(prompt) :], closed)
-    header = _without_prefill(chat.framing(case.kwargs), prompt)
+    header = chat.framing(case.kwargs).without_prefill(prompt)
     turn = _turn_in(writer, case, header, closed)
     prefill, reply = prompt[len(header) :], case.messages[at]
     if not _reasons(chat, reply) and (empty := _with_empty_reasoning(writer, case, header, prefill)) is not None:
         return Written(prompt, empty, closed)
-    if (rest := _after(prefill, turn)) is not None:
+    if (rest := after_opening(prefill, turn)) is not None:
         return Written(prompt, rest, closed)
     return _after_lost_prefill(writer, case, Written(prompt, turn, closed), prefill)
 
 
-def _without_prefill(framing: Framing, prompt: str) -> str:
-    """After a tool result, a prompt can end in other reasoning markup than after a user's message."""
-    if framing.prefill and prompt.endswith(framing.prefill):
-        return prompt.removesuffix(framing.prefill)
-    markup, end = framing.model.dialect.think_markup, len(prompt)
-    while word := max(filter(prompt[:end].rstrip().endswith, markup), key=len, default=""):
-        end = len(prompt[:end].rstrip()) - len(word)
-    return prompt[:end]
-
-
 def open_block(framing: Framing, prompt: str) -> str:
     """The end of a prompt that opens a reasoning block and leaves it to the model. Otherwise nothing."""
-    prefill = prompt[len(_without_prefill(framing, prompt)) :]
+    prefill = prompt[len(framing.without_prefill(prompt)) :]
     return "" if any(closer in prefill for closer in _closers(framing.model)) else prefill
 
 
@@ -99,26 +89,16 @@ def _closers(chat: ChatFormat) -> list[str]:
     return [*chat.dialect.think_closers] or [f"{tag[0]}/{tag[1:]}" for tag in _tags(chat) if tag[1].isalpha()]
 
 
-def _after(opening: str, text: str) -> str | None:
-    """The rest of a text that starts with `opening`, whitespace aside."""
-    if text.startswith(opening):
-        return text[len(opening) :]
-    spaced = r"\s*".join(["", *map(re.escape, squeeze(opening))]) + r"\s*" * opening[-1:].isspace()
-    return text[found.end() :] if (found := re.match(spaced, text)) else None
-
-
 def _turn_in(writer: Writer, case: Case, header: str, closed: str) -> str:
     """What follows the header. Where finishing the turn rewrites earlier text, a chat with no history shows that."""
     if closed.startswith(header):
         return closed[len(header) :]
-    chat = writer.chat
-    asked = chat.framing(case.kwargs).render(specimens.user, tools=case.tools)
+    framing = writer.chat.framing(case.kwargs)
+    asked = framing.render(specimens.user, tools=case.tools)
     alone = writer.write(asked.case.with_messages([*asked.case.messages, case.messages[-1]])) if asked.ok else ""
-    opening = _without_prefill(chat.framing(case.kwargs), asked.text)
-    # A prompt may have words before its header that no finished turn has, such as a switch for the model.
-    ending, rest = opening.rpartition(specimens.USER)[2], alone.partition(specimens.USER)[2]
-    starts = [0, *(space.end() for space in re.finditer(r" +(?=\S)", ending))]
-    turn = next(filter(None, (_after(ending[start:], rest) for start in starts)), None)
+    ending, rest = framing.without_prefill(asked.text).rpartition(specimens.USER)[2], alone.partition(specimens.USER)[2]
+    start = framing.reply_start(ending, rest)
+    turn = None if start.header == "further on" else after_opening(start.unwritten, rest[start.at :])
     if not turn or not closed.endswith(turn):
         raise RemedyError(f"the template does not start messages[{len(case.messages) - 1}] with its generation prompt")
     return turn
@@ -167,7 +147,9 @@ def _after_lost_prefill(writer: Writer, case: Case, found: Written, prefill: str
         return found._replace(turn=body)
     inline, is_inline, _ = text_of(reply).partition(closer)
     space = prefill.rpartition(opener)[2]
-    reasoning = (_after(prefill, inline) or inline.replace(opener, "")) if is_inline else reasoning_of(reply) + space
+    reasoning = (
+        (after_opening(prefill, inline) or inline.replace(opener, "")) if is_inline else reasoning_of(reply) + space
+    )
     turn = writer.as_reply(reasoning) + closer + space * (not body[:1].isspace()) + body
     return found._replace(turn=turn, supplies_reasoning=True)
 
