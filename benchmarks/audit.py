@@ -7,11 +7,13 @@ MODEL is a folder or hub id with a real tokenizer whose template has no error on
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -38,8 +40,8 @@ for line in open(sys.argv[2], encoding="utf-8"):
 class Writer:
     """No two texts are alike, so no cache of texts can help."""
 
-    def __init__(self, model):
-        self.random = random.Random(0)
+    def __init__(self, model, seed=0):
+        self.random = random.Random(seed)
         words = (model.token_text(id).strip() for id in range(1000, min(9000, len(model.tokenizer))))
         self.words = [word for word in words if word.isascii() and word.isalpha() and len(word) > 2]
         self.stop = model.token_text(model.terminator_ids[0])
@@ -73,20 +75,23 @@ class Writer:
         return row
 
 
-def measure(*command):
-    """The time and the peak memory of the process with its workers."""
-    started, spent, peak = time.perf_counter(), {}, 0
-    process = psutil.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        try:
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(it.memory_info().rss for it in family))
-            spent |= {it.pid: sum(it.cpu_times()[:2]) for it in family}
-        except psutil.Error:
-            pass
-        time.sleep(0.05)
-    assert process.returncode in (0, 1), f"{command} ended with status {process.returncode}"
-    seconds, cpu = time.perf_counter() - started, sum(spent.values())
+def measure(*command, statuses=(0, 1), cwd=None):
+    """The time and the peak memory of `python COMMAND` with its workers. A run that fails has no time to report."""
+    started, before, peak = time.perf_counter(), sum(os.times()[2:4]), 0
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            [sys.executable, *map(str, command)], cwd=cwd, stdout=subprocess.DEVNULL, stderr=errors
+        )
+        watched = psutil.Process(process.pid)
+        while process.poll() is None:
+            with suppress(psutil.Error, subprocess.TimeoutExpired):
+                peak = max(peak, sum(it.memory_info().rss for it in (watched, *watched.children(recursive=True))))
+                process.wait(0.1)
+        seconds, cpu = time.perf_counter() - started, sum(os.times()[2:4]) - before
+        errors.seek(0)
+        said = errors.read().decode(errors="replace")
+    if process.returncode not in statuses or "Traceback" in said:
+        raise RuntimeError(f"{command} ended with status {process.returncode}: {said}")
     return {"seconds": round(seconds, 2), "CPU seconds": round(cpu, 2), "megabytes": round(peak / 1e6)}
 
 
