@@ -1,11 +1,11 @@
 """The verdicts and the sheet in words, and the table that sets several models side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from titofuzz.data.messages import ROLES
-from titofuzz.data.report import Answer, Input, ModelRecord, Reason, Sheet, Switch, Verdict
+from titofuzz.data.report import Answer, Input, ModelRecord, Reason, Report, Sheet, Switch, Verdict
 from titofuzz.reports.text import printable
 
 FEATURES = ("parallel calls", "reasoning")
@@ -37,9 +37,19 @@ def not_checked(record: ModelRecord, most_reasons: int | None = 2) -> list[str]:
     return [printable(gap) for gap in dict.fromkeys(it for v in verdicts for it in v.not_checked) if gap not in said]
 
 
-def repair_hint(records: Sequence[ModelRecord]) -> list[str]:
-    is_broken = any(verdict.answer == "broken" for record in records for verdict in record.verdicts.values())
-    return ["`titofuzz fix` tries to repair a template"] * is_broken
+def repair_hint(report: Report) -> list[str]:
+    """`fix` edits the model's files, so it is no help where a loop, a parser or an engine is at fault."""
+    breaking = {
+        (record.spec.name, id)
+        for record in report.models
+        for verdict in record.verdicts.values()
+        if verdict.answer == "broken"
+        for id in verdict.because
+    }
+    layers = {
+        it.blame.layer for result in report.results for it in result.findings if (result.model, it.id) in breaking
+    }
+    return ["`titofuzz fix` tries to repair a template"] * bool(layers - {"your-code", "engine", "library"})
 
 
 def features_of(record: ModelRecord) -> list[str]:
@@ -110,8 +120,8 @@ class Choice:
     """What was not checked, and a key to the notes."""
 
 
-def choice_of(records: Sequence[ModelRecord], most_reasons: int = 2) -> Choice:
-    records = [record for record in records if record.verdicts]
+def choice_of(report: Report, most_reasons: int = 2) -> Choice:
+    records = [record for record in report.models if record.verdicts]
     numbers: dict[str, int] = {}
     gaps: dict[str, list[str]] = {}
 
@@ -133,7 +143,7 @@ def choice_of(records: Sequence[ModelRecord], most_reasons: int = 2) -> Choice:
     has_more = any(cell.notes.endswith("+") for row in rows for cell in row.cells)
     remarks = (
         ["+ marks a verdict with further reasons"] * has_more
-        + repair_hint(records)
+        + repair_hint(report)
         + [f"Not checked: {unseen}"] * bool(unseen)
     )
     return Choice(rows, list(numbers), remarks)

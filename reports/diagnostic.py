@@ -29,6 +29,7 @@ from titofuzz.reports.text import (
 
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _GUTTER = 9
+_MASK_LABEL = "trained "
 
 
 def diagnostic(
@@ -87,6 +88,7 @@ def _blame(blame: Blame) -> list[Text]:
 def _strips(strips: list[Strip], width: int) -> list[Text]:
     """Each sequence on one line, cut so that the first difference stands in the same column of all."""
     indent = max(cell_len(printable(strip.label)) for strip in strips) + 1
+    indent = max(indent, len(_MASK_LABEL) * any(strip.mask for strip in strips))
     room = max(30, width - indent - 2)
     # Bars would drown a stand-in vocabulary's one-byte tokens.
     bar = "│" if any(len(token) > 1 and token[0] not in "<[" for it in strips for token in it.tokens) else ""
@@ -105,7 +107,7 @@ def _strips(strips: list[Strip], width: int) -> list[Text]:
         lines.append(line.append("…" if strip.start + last < strip.total else "", "dim"))
         if strip.mask:
             marks = (("1" if strip.mask[at] else "0").ljust(widths[at]) for at in range(first, last) if widths[at])
-            lines.append(Text((" " * cell_len(label) + "".join(marks)).rstrip(), "cyan"))
+            lines.append(Text((set_cell_size(_MASK_LABEL, cell_len(label)) + "".join(marks)).rstrip(), "cyan"))
     if remark := strips_remark(strips):
         lines.append(Text(f"{' ' * indent}{remark}" if strips[0].mark is None else f"{' ' * column}^ {remark}", "red"))
     return lines

@@ -43,7 +43,7 @@ class Overview:
 
     @cached_property
     def choice(self) -> Choice:
-        return choice_of(self.report.models)
+        return choice_of(self.report)
 
     @cached_property
     def echoes(self) -> dict[str, dict[str, list[Finding]]]:

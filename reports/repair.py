@@ -10,7 +10,7 @@ from rich.text import Text
 
 from titofuzz.data.finding import SEVERITIES, Finding, at_least
 from titofuzz.data.report import ModelRecord, Result
-from titofuzz.reports.answer import cause_remark, leading_reasons
+from titofuzz.reports.answer import leading_reasons, reason_remark
 from titofuzz.reports.terminal import Terminal, answer_text
 from titofuzz.reports.text import plural
 
@@ -80,7 +80,7 @@ def print_fixed(terminal: Terminal, fixed: Fixed, folder: str, seed: int) -> Non
     _print_verdicts(terminal, fixed)
     checks = plural(sum(result.cases for result in fixed.results), "check")
     compared = plural(fixed.compared, "conversation")
-    line(f"searched again with seed {seed} ({checks}); no sound render changed in {compared}")
+    line(f"searched again with seed {seed} ({checks}); in {compared}, nothing that was right has changed")
     line(f"wrote {folder}", "bold")
     line("")
 
@@ -164,6 +164,6 @@ def _print_verdicts(terminal: Terminal, fixed: Fixed) -> None:
             word.pad_right(13 - len(word))
             row += word
         reasons, more = leading_reasons(verdict, 1)
-        row += "".join(map(cause_remark, reasons)) + f" (+{more})" * bool(more)
+        row += "".join(map(reason_remark, reasons)) + f" (and {more} more)" * bool(more)
         row.rstrip()
         terminal.console.print(row, soft_wrap=True)

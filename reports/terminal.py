@@ -181,7 +181,7 @@ class Terminal:
 
     def verdicts(self, report: Report, with_reasons: bool = True) -> None:
         """Several models get one reason for each verdict, so that the answer fits on a screen."""
-        choice, width = choice_of(report.models, 1 if len(report.models) > 1 else 2), self.console.width
+        choice, width = choice_of(report, 1 if len(report.models) > 1 else 2), self.console.width
         if choice.rows:
             table = list(_table_lines(choice, width, with_reasons))
             notes = list(_note_lines(choice, width)) if with_reasons else []
@@ -201,7 +201,7 @@ class Terminal:
         if is_short:
             self._differences(report)
         if has_cells and is_one_brief:
-            self._print([_verdicts_in_a_line(report.models[0])])
+            self._print([_verdicts_in_a_line(report)])
         elif has_cells:
             self.verdicts(report)
         if not is_short:
@@ -264,7 +264,8 @@ def _cell_remarks(model: str, results: Sequence[Result], verbose: bool) -> Itera
         if result.reason and (verbose or result.status != "not-applicable"):
             groups.setdefault((result.status, result.reason), []).append(result.property)
     for (status, reason), properties in groups.items():
-        yield Text(printable(f"{status} {model}, {', '.join(properties)}: {reason}"), "magenta")
+        label = "remark" if status in ("holds", "broken") else status  # Their reason is no cause of the status.
+        yield Text(printable(f"{label} {model}, {', '.join(properties)}: {reason}"), "magenta")
 
 
 def _hanging(lead: Text, paragraphs: Iterable[str], width: int, style: str = "") -> Iterator[Text]:
@@ -297,7 +298,7 @@ def _answer_lines(record: ModelRecord, width: int, most_reasons: int | None) -> 
         reasons, more = leading_reasons(verdict, most_reasons)
         remarks = [reason_remark(reason) for reason in reasons]
         if remarks and (same := first_with.setdefault(tuple(remarks), purpose)) != purpose:
-            remarks = [f"as for {same}"]
+            remarks = [f"the same reasons as {same}"]
         else:  # A remedy is given once.
             remarks = [
                 f"{cause_remark(it)} (as above)" if it in said and it.remedy else reason_remark(it) for it in reasons
@@ -314,9 +315,10 @@ def _answer_lines(record: ModelRecord, width: int, most_reasons: int | None) -> 
     yield Text()
 
 
-def _verdicts_in_a_line(record: ModelRecord) -> Text:
+def _verdicts_in_a_line(report: Report) -> Text:
+    (record,) = report.models
     answers = (Text.assemble(f"{purpose} ", answer_text(it.answer)) for purpose, it in record.verdicts.items())
-    hints = ((f"; {hint}", "dim") for hint in repair_hint([record]))
+    hints = ((f"; {hint}", "dim") for hint in repair_hint(report))
     return Text.assemble((printable(record.spec.name), "bold"), ": ", Text(", ").join(answers), *hints)
 
 

@@ -3,17 +3,22 @@
 import io
 import json
 import re
+from argparse import Namespace
 from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
+from titofuzz.cli import explain
 from titofuzz.data.answer import answered
+from titofuzz.data.finding import Blame
 from titofuzz.data.report import Sheet
+from titofuzz.reports.glossary import TRAITS
 from titofuzz.reports.json_report import read_check_report, to_text
 from titofuzz.reports.matrix import rows_of
 from titofuzz.reports.merging import merge
 from titofuzz.reports.terminal import MAX_LINES, Terminal
+from titofuzz.strategies.traits import HOSTILE, WIRE
 
 
 def printed(report, width=120, brief=True):
@@ -39,6 +44,37 @@ def test_a_model_starts_with_its_answer_and_ends_with_it(checked):
     assert re.search("ignores reasoning\n.* refuses parallel calls\n.*effort.*\n stops on <.end.> 9", text)
     hint = "`titofuzz fix` tries to repair a template"
     assert lines[-2] == "faulty: sft broken, rl ready, tools broken, serving with-care; " + hint
+
+
+@pytest.mark.parametrize("layer", ["your-code", "engine"])
+def test_fix_is_not_offered_for_a_fault_outside_the_model(checked, finding, layer):
+    lines = printed(only(checked, "faulty", [replace(finding, blame=Blame(layer))]))
+    assert lines[-2] == "faulty: sft broken, rl ready, tools broken, serving with-care"
+
+
+def test_a_row_of_mask_bits_is_labelled(checked):
+    assert any(re.fullmatch(r" +trained +0 +1 +0 +0", line) for line in printed(only(checked, "faulty")))
+
+
+@pytest.mark.parametrize(
+    ("word", "meaning"),
+    [
+        ("content-form", "a list of parts"),
+        ("wire-input", "at most a warning"),
+        ("rows/empty-reply", "Mend the row"),
+        ("rollout/bridge-start", "what follows a stop token"),
+        ("unforgeable/typed-boundary/user.content", "starts or ends a turn"),
+        ("mask/no-such", "no finding of the kind 'no-such'"),
+    ],
+)
+def test_explain_knows_the_words_that_reports_print(word, meaning, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert explain.run(Namespace(property=word)) == 0
+    assert meaning in capsys.readouterr().out
+
+
+def test_every_trait_that_sets_a_tier_is_explained():
+    assert (WIRE | HOSTILE) - TRAITS.keys() == set()
 
 
 def test_errors_are_in_full_and_the_rest_takes_a_line(checked):

@@ -1,9 +1,9 @@
 """Every command's options. Nothing heavy is imported here, so that --help answers at once."""
 
 import argparse
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any
+
+from titofuzz.cli.options import checking, diffing, fixing, nightly, own_data
 
 _EXIT_STATUS = "exit status: 0 clean, 1 findings, 2 bad usage or input, 3 something was left unchecked"
 
@@ -22,9 +22,8 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=summary, description=summary[0].upper() + summary[1:] + ".", epilog=_EXIT_STATUS
         )
 
-    for module in iter_modules(__path__):
-        if module.name != "common":
-            import_module(f"{__name__}.{module.name}").add_commands(command)
+    for module in (checking, fixing, nightly, own_data, diffing):
+        module.add_commands(command)
     return parser
 
 

@@ -21,10 +21,10 @@ from titofuzz.data.engine_choice import FORMS
 
 
 def add_commands(command: AddCommand) -> None:
-    check_options(command("check", "search models for faults"))
+    check_options(command("check", "search models for faults, and say which uses each is ready for"))
     _replay(command("replay", "check a report's counterexamples again"))
-    command("explain", "say what a property means").add_argument(
-        "property", nargs="?", help="a property, a family or a finding's id; leave out to list them all"
+    command("explain", "say what a finding, a property or a word in a report means").add_argument(
+        "property", nargs="?", metavar="WORD", help="a finding's id, a property or a word; leave it out for a list"
     )
 
 
@@ -36,11 +36,11 @@ def check_options(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help=f"{MODEL}; a folder of these; or a name in the zoo (default: ./zoo.toml, or else the built-in models)",
     )
-    parser.add_argument("--zoo", type=file_path, metavar="FILE", help="a zoo.toml")
+    parser.add_argument("--zoo", type=file_path, metavar="FILE", help="check the models that this zoo file lists")
     template_option(parser)
     property_option(parser)
     uses_option(parser)
-    search_options(parser, "per cell")
+    search_options(parser, "for each property")
     jobs_option(parser)
     parser.add_argument(
         "--corpus",
@@ -51,12 +51,15 @@ def check_options(parser: argparse.ArgumentParser) -> None:
     shard_option(parser)
     known = parser.add_mutually_exclusive_group()
     known.add_argument(
-        "--baseline", type=file_path, metavar="FILE", help="known findings (default: the zoo's baseline)"
+        "--baseline", type=file_path, metavar="FILE", help="compare with this baseline (default: the zoo's)"
     )
     known.add_argument("--no-baseline", action="store_true", help="treat every finding as new")
     verdict_options(parser)
     parser.add_argument(
-        "-v", "--verbose", action="store_true", help="show dialects, unreached branches, and known findings in full"
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="also print known findings in full, why properties do not apply, and the template branches never reached",
     )
     parser.add_argument(
         "--bridge",
@@ -66,7 +69,10 @@ def check_options(parser: argparse.ArgumentParser) -> None:
         "renderers or miles",
     )
     parser.add_argument(
-        "--mask", type=named, metavar="MASK", help="test this mask, not the generation tags: trl, or MODULE:FUNCTION"
+        "--mask",
+        type=named,
+        metavar="MASK",
+        help="the mask function to test in place of the generation tags: trl or MODULE:FUNCTION",
     )
     parser.add_argument("--parser", type=named, help=f"the parser of tool calls to test: {parser_choice.FORMS}")
     parser.add_argument("--engine", type=named, help=f"compare a serving engine with transformers: {FORMS}")
@@ -87,7 +93,11 @@ def _shard(text: str) -> tuple[int, int]:
 
 def _replay(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "report", nargs="?", type=file_path, help="a JSON report (default: the last run in this folder)"
+        "report",
+        nargs="?",
+        type=file_path,
+        metavar="REPORT",
+        help="a JSON report (default: the last run in this folder)",
     )
     parser.add_argument("--model", metavar="NAME", help="only this model's findings")
     parser.add_argument("--id", metavar="ID", help="only the findings whose id starts with this")

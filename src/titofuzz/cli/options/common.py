@@ -31,13 +31,19 @@ def uses_option(parser: argparse.ArgumentParser) -> None:
         type=_uses,
         default=Settings.uses,
         metavar="USES",
-        help="of rl,sft,serving, whose faults are errors; tools means rl,sft (default: rl,sft)",
+        help="the uses whose faults are errors: any of sft, rl, serving, tools; tools means rl,sft (default: rl,sft)",
     )
 
 
 def property_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-p", "--property", nargs="+", action=_Properties, default=(), metavar="NAME", help="properties or families"
+        "-p",
+        "--property",
+        nargs="+",
+        action=_Properties,
+        default=(),
+        metavar="NAME",
+        help="check only these properties or families; put it after the models and files",
     )
 
 
@@ -56,22 +62,29 @@ def search_options(parser: argparse._ActionsContainer, unit: str) -> None:
         type=positive(int),
         default=Settings.examples,
         metavar="N",
-        help=f"least cases {unit} (default: %(default)s)",
+        help=f"try at least this many cases {unit} (default: %(default)s)",
     )
-    effort.add_argument("--time", type=positive(float), metavar="SECONDS", help="fuzz for this long")
-    parser.add_argument("--seed", type=int, default=Settings.seed, metavar="N", help="default: %(default)s")
+    effort.add_argument("--time", type=positive(float), metavar="SECONDS", help="go on fuzzing for this long")
+    parser.add_argument(
+        "--seed", type=int, default=Settings.seed, metavar="N", help="the seed of the search (default: %(default)s)"
+    )
 
 
 def jobs_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--jobs", type=positive(int), metavar="N", help="worker processes (default: one per core)")
+    parser.add_argument("--jobs", type=positive(int), metavar="N", help="how many cores to use (default: all)")
 
 
 def verdict_options(parser: argparse.ArgumentParser) -> None:
     levels = {"type": str.lower, "choices": SEVERITIES[::-1], "metavar": "LEVEL"}
     options: dict[str, Any] = levels
-    parser.add_argument("--fail-on", default="error", help="exit 1 from error (default), warning or note up", **options)
     parser.add_argument(
-        "--show", help="print every finding from this level up in full, however long that gets", **options
+        "--fail-on",
+        default="error",
+        help="exit with 1 on a finding this severe or worse: error (default), warning or note",
+        **options,
+    )
+    parser.add_argument(
+        "--show", help="print in full every finding this severe or worse: error, warning or note", **options
     )
 
 

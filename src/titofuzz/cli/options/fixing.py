@@ -27,10 +27,10 @@ def add_commands(command: AddCommand) -> None:
         action="append",
         default=[],
         metavar="REPAIRS",
-        help=f"repairs that change what the model sees: {', '.join(ON_REQUEST)}",
+        help=f"add repairs that change what the model sees: {', '.join(ON_REQUEST)}",
     )
     parser.add_argument(
         "--skip", action="append", default=[], metavar="REPAIRS", help=f"repairs to leave out: {', '.join(BY_DEFAULT)}"
     )
-    search_options(parser, "per cell, before and after")
+    search_options(parser, "for each property, before and after")
     jobs_option(parser)

@@ -10,7 +10,11 @@ from titofuzz.reports.own_code import SUBJECTS
 def add_commands(command: AddCommand) -> None:
     baseline = command("baseline", "accept a report's findings and formats as known")
     baseline.add_argument(
-        "report", nargs="?", type=file_path, help="a JSON report (default: the last run in this folder)"
+        "report",
+        nargs="?",
+        type=file_path,
+        metavar="REPORT",
+        help="a JSON report (default: the last run in this folder)",
     )
     baseline.add_argument(
         "--baseline",
@@ -18,7 +22,9 @@ def add_commands(command: AddCommand) -> None:
         metavar="FILE",
         help="the file to update (default: the zoo's if the run used it, or else titofuzz-baseline.json)",
     )
-    baseline.add_argument("--zoo", type=file_path, metavar="FILE", help="a zoo that names it (default: ./zoo.toml)")
+    baseline.add_argument(
+        "--zoo", type=file_path, metavar="FILE", help="update the baseline of this zoo (default: ./zoo.toml)"
+    )
     baseline.add_argument("--prune", action="store_true", help="also drop what is fixed or has left the zoo")
     baseline.add_argument("--reason", metavar="TEXT", help="why the new findings are accepted")
 
@@ -30,9 +36,14 @@ def add_commands(command: AddCommand) -> None:
 
 def own_code_options(parser: argparse.ArgumentParser) -> None:
     own = parser.add_argument_group("your own code", "It is run only if it is named here or in your zoo.")
-    own.add_argument("--zoo", type=file_path, metavar="FILE", help="default: ./zoo.toml")
+    own.add_argument(
+        "--zoo",
+        type=file_path,
+        metavar="FILE",
+        help="trust the plugins and functions of this zoo (default: ./zoo.toml)",
+    )
     for key in SUBJECTS:
-        own.add_argument(f"--{key}", type=named, metavar="MODULE:FUNCTION", help="as for `check`")
+        own.add_argument(f"--{key}", type=named, metavar="MODULE:FUNCTION", help=f"the {key} to test, as for `check`")
     repeated: dict[str, Any] = {"action": "append", "default": []}
     own.add_argument("--plugin", type=named, metavar="MODULE", help="a module that registers properties", **repeated)
     own.add_argument("--import-from", type=file_path, metavar="DIR", help="look for modules here too", **repeated)

@@ -40,14 +40,19 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     _inputs(parser, "DATA")
     property_option(parser)
     uses_option(parser)
-    parser.add_argument("--max-length", type=positive(int), metavar="N", help="report the rows that N tokens cut off")
     parser.add_argument(
-        "--clean", type=file_path, metavar="FILE", help="write the rows with no finding at --fail-on or up"
+        "--max-length", type=positive(int), metavar="N", help="also report the rows that a cut after N tokens harms"
     )
-    parser.add_argument("--affected", type=file_path, metavar="FILE", help="write the rows that have one")
+    parser.add_argument(
+        "--clean", type=file_path, metavar="FILE", help="write the rows that have no finding as severe as --fail-on"
+    )
+    parser.add_argument("--affected", type=file_path, metavar="FILE", help="write the rows that have such a finding")
     parser.add_argument("--unchecked", type=file_path, metavar="FILE", help="write the rows that could not be checked")
     parser.add_argument(
-        "--repair", type=file_path, metavar="FILE", help="write the rows as the template reads them, and audit those"
+        "--repair",
+        type=file_path,
+        metavar="FILE",
+        help="convert the rows to the form that the template reads, write them here, and audit the result",
     )
     parser.add_argument(
         "--mask", type=named, metavar="FUNCTION", help="also test this mask on the rows: trl, or MODULE:FUNCTION"
@@ -60,7 +65,9 @@ def _audit(parser: argparse.ArgumentParser) -> None:
 
 def _shrink(parser: argparse.ArgumentParser) -> None:
     _inputs(parser, "FILE")
-    parser.add_argument("--row", type=positive(int), default=1, metavar="N", help="default: 1")
+    parser.add_argument(
+        "--row", type=positive(int), default=1, metavar="N", help="the row, counted from 1 (default: 1)"
+    )
     property_option(parser)
     uses_option(parser)
     parser.add_argument("--id", default="", metavar="ID", help="the finding whose id starts with this (default: worst)")
@@ -70,5 +77,7 @@ def _shrink(parser: argparse.ArgumentParser) -> None:
 
 def _show(parser: argparse.ArgumentParser) -> None:
     _inputs(parser, "FILE")
-    parser.add_argument("--row", type=positive(int), default=1, metavar="N", help="default: 1")
+    parser.add_argument(
+        "--row", type=positive(int), default=1, metavar="N", help="the row, counted from 1 (default: 1)"
+    )
     parser.add_argument("--html", type=file_path, metavar="FILE", help="write it as an HTML page too")
