@@ -1,6 +1,6 @@
 """Installs the committed project from a wheel, an sdist and a git URL, and uses each install offline.
 
-Then it installs each extra alone, but for `trl`, which `make test-torch` installs.
+Then it installs each extra alone, with the manual's command, but for `trl`, which `make test-torch` installs.
 Arguments are the Python interpreters to try, in turn. The default is this one.
 """
 
@@ -22,6 +22,7 @@ assert {top for top in tops if not top.endswith(".dist-info")} == {"titofuzz"}, 
 assert any(path.name == "py.typed" for path in files("titofuzz"))
 assert not any(map(find_spec, ["torch", "properties", "strategies", "reports"]))
 """
+NO_TORCH = "from importlib.util import find_spec; assert not find_spec('torch')"
 # What titofuzz imports of each extra.
 EXTRAS = {
     "gguf": "import gguf",
@@ -52,51 +53,40 @@ def environment(python, folder):
     return folder / ("Scripts" if os.name == "nt" else "bin") / "python"
 
 
-def install(python, requirement):
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement, cwd=python.parent)
+def install(python, requirement, cwd=None):
+    pip = (sys.executable, "-m", "pip", "--python", python)
+    run(*pip, "install", "--no-compile", requirement, cwd=cwd or python.parent)
 
 
 def try_install(python, source, folder):
     (project := folder / "project").mkdir(parents=True)
     python = environment(python, folder / "venv")
     install(python, source)
+    titofuzz = python.with_name("titofuzz")
     run(python, "-c", ONLY_TITOFUZZ, cwd=project)
     # One of the built-in models is broken on purpose.
-    run(
-        python,
-        "-m",
-        "titofuzz",
-        "check",
-        "--examples",
-        20,
-        "--json",
-        "r.json",
-        "--html",
-        "r.html",
-        cwd=project,
-        status=(1,),
-        offline=True,
-    )
+    run(titofuzz, "check", "--examples=20", "--json=r.json", "--html=r.html", cwd=project, status=(1,), offline=True)
     results = json.loads((project / "r.json").read_text(encoding="utf-8"))["results"]
     assert "plain-text-reply" in {finding["kind"] for result in results for finding in result["findings"]}
     assert all(result["status"] != "unchecked" for result in results)
     (project / "zoo.toml").write_text('[models]\nsound = "builtin:reference"\n')
     assert " passed" in run(python, "-m", "pytest", "--titofuzz-examples=20", cwd=project, offline=True)
     (project / "untagged.jinja").write_text(TEMPLATE)
-    run(python, "-m", "titofuzz", "fix", "untagged.jinja", "-o", "fixed", cwd=project, status=(0, 1), offline=True)
+    run(titofuzz, "fix", "untagged.jinja", "-o", "fixed", "--examples=20", cwd=project, offline=True)
     assert "endgeneration" in (project / "fixed" / "chat_template.jinja").read_text()
     print(f"{run(python, '--version', cwd=project).strip()}: {Path(str(source)).name} works")
     return python
 
 
-def try_extra(base, wheel, extra, folder):
+def try_extra(base, clone, extra, folder):
     """In an environment that sees the plain install at `base`, and no other extra."""
     python = environment(base, folder)
     ours, theirs = (run(it, "-c", SITE_PACKAGES, cwd=folder) for it in (python, base))
     Path(ours, "base.pth").write_text(theirs)
-    install(python, f"{wheel}[{extra}]")
-    run(python, "-c", EXTRAS[extra], cwd=folder, offline=True)
-    print(f"the extra {extra} works")
+    install(python, f".[{extra}]", cwd=clone)
+    run(python, "-c", f"{EXTRAS[extra]}\n{NO_TORCH}", cwd=folder, offline=True)
+    added = [it.name.partition("-")[0] for it in Path(ours).glob("*.dist-info") if not it.name.startswith("titofuzz-")]
+    print(f"the extra {extra} installs alone, and adds {', '.join(sorted(added)) or 'nothing'}")
 
 
 if __name__ == "__main__":
@@ -111,4 +101,4 @@ if __name__ == "__main__":
         pythons = [try_install(python, source, scratch / str(at)) for at, (source, python) in enumerate(sources)]
         project = tomllib.loads((scratch / "clone" / "pyproject.toml").read_text(encoding="utf-8"))["project"]
         for extra in sorted(project["optional-dependencies"].keys() - {"dev", "test", "trl"}):
-            try_extra(pythons[0], wheel, extra, scratch / extra)
+            try_extra(pythons[0], scratch / "clone", extra, scratch / extra)
