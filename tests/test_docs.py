@@ -7,7 +7,8 @@
 | `LANGUAGE file=F`  | a file that the page's commands use                                                       |
 | `sh`               | installation, which scripts/check_install.py and the Makefile do                          |
 
-A word after the language is the marker of the test that runs the block. A page's blocks with the same marker share a folder.
+A word after the language is the marker of the test that runs the block. A page's blocks with one marker
+share a folder.
 """
 
 import json
