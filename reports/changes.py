@@ -76,6 +76,7 @@ def _model_facts(record: ModelRecord) -> dict[str, str | None]:
         "template": record.template_hash,
         "tokenizer": record.tokenizer_hash,
         "stop tokens": " ".join(record.stop_tokens),
+        "adds BOS": None if record.adds_bos is None else "yes" if record.adds_bos else "no",
         "kwargs": to_json(dict(sorted(record.spec.kwargs.items()))),
         **subjects_of(record.spec),
     }
