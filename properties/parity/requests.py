@@ -9,7 +9,16 @@ from itertools import count
 from typing import Any
 
 from titofuzz.data.case import Case, Message, Tool, to_json
-from titofuzz.data.messages import ROLES, arguments_of, call_id, calls_of, is_text_part, make_result, say
+from titofuzz.data.messages import (
+    ROLES,
+    arguments_of,
+    call_id,
+    calls_of,
+    is_text_part,
+    make_result,
+    say,
+    with_arguments,
+)
 from titofuzz.format.dialect import Dialect
 from titofuzz.models.model import Model
 from titofuzz.subjects.engines import Request
@@ -46,16 +55,8 @@ def request_for(case: Case, model: Model, reasoning_as: str = REASONING) -> Requ
     return request
 
 
-def with_arguments(message: Message, as_text: bool) -> Message:
-    def converted(call: dict[str, Any]) -> dict[str, Any]:
-        arguments = to_json(arguments_of(call)) if as_text else arguments_of(call)
-        return call | {"function": call["function"] | {"arguments": arguments}}
-
-    return message | {"tool_calls": list(map(converted, calls_of(message)))} if calls_of(message) else message
-
-
 def _on_the_wire(message: Message, names: dict[str, str]) -> Message:
-    return {names.get(key, key): value for key, value in with_arguments(message, as_text=True).items()}
+    return {names.get(key, key): value for key, value in with_arguments(message, to_json).items()}
 
 
 def _completed(messages: list[Message], dialect: Dialect) -> Iterator[Message]:
@@ -70,7 +71,9 @@ def _completed(messages: list[Message], dialect: Dialect) -> Iterator[Message]:
                 {"id": next(ids), "type": "function"} | it if it.keys() < _CALL else it for it in calls_of(message)
             ]
             if awaited:
-                message = with_arguments(message | {"tool_calls": list(awaited)}, dialect.arguments == "string")
+                message = with_arguments(
+                    message | {"tool_calls": list(awaited)}, to_json if dialect.arguments == "string" else dict
+                )
         yield message
     if messages[-1]["role"] == "assistant":
         yield from map(dialect.express_message, [make_result(call, "r") for call in awaited] or [say("user", "z")])

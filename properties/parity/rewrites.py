@@ -10,9 +10,8 @@ from functools import partial
 from typing import Any
 
 from titofuzz.data.case import Case, Message, to_json
-from titofuzz.data.messages import REASONING_FIELDS, as_parts, calls_of, text_of
+from titofuzz.data.messages import REASONING_FIELDS, calls_of, in_parts, text_of, with_arguments
 from titofuzz.properties.parity import faults
-from titofuzz.properties.parity.requests import with_arguments
 from titofuzz.properties.violation import Fault
 
 type Edit = Callable[[dict[str, Any]], dict[str, Any]]
@@ -82,11 +81,6 @@ def _joined(separator: str, message: Message) -> Message:
     return message | {"content": separator.join(it["text"] for it in content)} if isinstance(content, list) else message
 
 
-def _in_parts(message: Message) -> Message:
-    content = message.get("content")
-    return message | {"content": as_parts(content)} if isinstance(content, str) else message
-
-
 def _no_text(value: Any, message: Message) -> Message:
     return message | {"content": value} if calls_of(message) and not message.get("content") else message
 
@@ -130,8 +124,8 @@ def _catalogue() -> Iterator[Rewrite]:
     for trim, where in ((str.strip, "around"), (str.rstrip, "after")):
         yield Rewrite(faults.TRIMMED, f"takes off the whitespace {where} it", _messages(partial(_trimmed, trim)))
     speakers = ("system", "developer", "user", "assistant")
-    yield Rewrite(faults.TEXT_TO_PARTS, "gives the template a list of one part", _messages(_in_parts, *speakers))
-    yield Rewrite(faults.TEXT_TO_PARTS, "gives the template a list of one part, for results too", _messages(_in_parts))
+    yield Rewrite(faults.TEXT_TO_PARTS, "gives the template a list of one part", _messages(in_parts, *speakers))
+    yield Rewrite(faults.TEXT_TO_PARTS, "gives the template a list of one part, for results too", _messages(in_parts))
     value: Any
     for value in ("", None, []):
         words = f"gives the template {to_json(value)} as the content beside a call"
@@ -143,8 +137,9 @@ def _catalogue() -> Iterator[Rewrite]:
     for key, roles in (("name", speakers), ("name", ("tool",)), ("tool_call_id", ("tool",))):
         subject = f"a result's {key}" if "tool" in roles else "the speaker's name"
         yield Rewrite(faults.FIELD_DROPPED, f"drops {subject}", _messages(_without(key), *roles), subject)
-    for as_text, form in ((False, "a dict"), (True, "JSON text")):
-        edit = partial(with_arguments, as_text=as_text)
+    forms: list[tuple[Callable[[Any], object], str]] = [(dict, "a dict"), (to_json, "JSON text")]
+    for change, form in forms:
+        edit = partial(with_arguments, change=change)
         yield Rewrite(faults.ARGUMENT_FORM, f"gives the template {form}", _messages(edit))
     for keys in (("arguments", "name"), ("name", "arguments")):
         yield Rewrite(faults.CALL_ORDER, f"orders them {', '.join(keys)}", _calls(_function(_ordered(*keys))), "inner")

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from itertools import islice
 
 from titofuzz.data.case import REMOVE, Case, Message, to_json
-from titofuzz.data.messages import arguments_of, as_parts, calls_of, is_text_part, make_result, say, text_of
+from titofuzz.data.messages import (
+    as_parts,
+    calls_of,
+    is_text_part,
+    make_result,
+    say,
+    text_of,
+    with_arguments,
+)
 from titofuzz.data.rendering import Render
 from titofuzz.format.dialect import Dialect
 from titofuzz.format.marks import MARK, mark
@@ -132,16 +140,11 @@ def _usual_null(message: Message, dialect: Dialect) -> Message:
     return dialect.express_message(message | {"content": ""})
 
 
-def _with_arguments(message: Message, change: Callable[[dict[str, object]], object]) -> Message:
-    calls = [it | {"function": it["function"] | {"arguments": change(arguments_of(it))}} for it in calls_of(message)]
-    return message | {"tool_calls": calls} if calls else message
-
-
 def _arguments(model: Model) -> Iterator[Case]:
     other: Callable[[dict[str, object]], object] = dict if model.dialect.arguments == "string" else to_json
     for case in [*_bases(model), sample(model, "u2a"), sample(model, "u11")]:
-        yield case.with_messages([_with_arguments(message, other) for message in case.messages])
-        yield case.with_messages([_with_arguments(message, lambda _: other({})) for message in case.messages])
+        yield case.with_messages([with_arguments(message, other) for message in case.messages])
+        yield case.with_messages([with_arguments(message, lambda _: other({})) for message in case.messages])
 
 
 def _no_calls(model: Model) -> Iterator[Case]:
@@ -161,7 +164,7 @@ def typed_values(model: Model) -> Iterator[Case]:
     for at, message in enumerate(case.messages):
         for value in (True, None, ["x"], {"k": "x"}, 1.5, "x"):
             if calls_of(message):
-                yield case.put(("messages", at), _with_arguments(message, lambda _: {"x": value}))  # noqa: B023
+                yield case.put(("messages", at), with_arguments(message, lambda _: {"x": value}))  # noqa: B023
             elif message["role"] == "tool" and value is not None:
                 yield case.put(("messages", at), make_result(calls_of(case.messages[at - 1])[0], value))
 
@@ -170,7 +173,7 @@ CONTENT = Form(_contents, _usual_content, re.compile(r"'type': '|\bNone\b"), _ha
 NULL_CONTENT = Form(_nulls, _usual_null, re.compile(r"\bNone\b"))
 ARGUMENTS = Form(
     _arguments,
-    lambda message, dialect: _with_arguments(message, to_json if dialect.arguments == "string" else dict),
+    lambda message, dialect: with_arguments(message, to_json if dialect.arguments == "string" else dict),
     re.compile(r'"\{(\\"|\}")'),
 )
 NO_CALLS = Form(_no_calls, lambda message, _: {k: v for k, v in message.items() if k != "tool_calls" or v})

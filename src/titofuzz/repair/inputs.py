@@ -8,12 +8,13 @@ from jinja2 import nodes
 from titofuzz.data.case import Case
 from titofuzz.data.messages import calls_of, is_text_part
 from titofuzz.data.rendering import Render
+from titofuzz.format.clues import field_read
 from titofuzz.format.dialect import Support
 from titofuzz.format.marks import MARK
 from titofuzz.repair import forms, samples
 from titofuzz.repair.layout import Line, inserted, original, rewritten
 from titofuzz.repair.screen import Macro, Screen
-from titofuzz.repair.source import Edit, NoEditError, Source, field_read, quoted, walk
+from titofuzz.repair.source import Edit, NoEditError, Source, quoted, walk
 from titofuzz.repair.steps import Step, Task, is_refused, natural
 from titofuzz.repair.switchboard import Option, dropping, replacing
 from titofuzz.repair.variants import Variant

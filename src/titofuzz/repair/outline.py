@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from jinja2 import nodes, pass_context
 
+from titofuzz.format.clues import field_read
 from titofuzz.models.library import library_environment
 from titofuzz.models.model import Model
 from titofuzz.repair.replies import Labelled
-from titofuzz.repair.source import Source, Stretch, field_read, walk
+from titofuzz.repair.source import Source, Stretch, walk
 
 _AFTER_REPLY = "loop.previtem and loop.previtem.role == 'assistant'"
 _ENDS_IN_REPLY = "messages[-1].role == 'assistant'"

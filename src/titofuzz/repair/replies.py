@@ -2,14 +2,11 @@
 
 import re
 from enum import IntEnum
-from itertools import accumulate
 from typing import NamedTuple
 
 from titofuzz.data.case import Case, Message
-from titofuzz.data.sequences import shared_length
 from titofuzz.format.framing import Span
 from titofuzz.format.marks import MARK
-from titofuzz.format.vocabulary import Vocabulary
 from titofuzz.models.model import Model
 
 
@@ -70,28 +67,20 @@ def _shown(text: str, places: list[tuple[int, int]]) -> list[str]:
 
 def _opening(span: Span, before: str) -> tuple[int, int] | None:
     """In the text before the reply's first mark: where the reply may start, and from where on it surely has."""
-    model, prompt, header = span.framing.model, span.prompt, span.framing.header
+    model, prompt = span.framing.model, span.prompt
     history = _places(prompt.text, prompt.case.messages)
     anchor = _shown(prompt.text, history[-1:])
     if not anchor or anchor[0] not in before:
         return None
     asked, start = prompt.text[history[-1][1] :], before.rindex(anchor[0]) + len(anchor[0])
-    if before.startswith(asked, start):
-        return start + len(asked), start + len(asked)
-    if header.strip() and header in asked and header in before[start:]:
-        asked, start = asked[asked.rindex(header) :], before.index(header, start)
-    elif span.located is None:
+    found = span.framing.reply_start(asked, before[start:])
+    is_exact, start = before.startswith(asked, start), start + found.at
+    if is_exact:
+        return start, start
+    if found.header == "missing" and span.located is None:
         return None
-    shared = shared_length(asked, before[start:])
-    tokens = (it for part in model.split_at_control_tokens(asked) for it in _units(model, part))
-    start += max(end for end in accumulate(map(len, tokens), initial=0) if end <= shared)
     markup = re.compile(rf"(?:\s|{model.think_markup.pattern})*").match(before, start)
     return start, markup.end() if markup else start
-
-
-def _units(model: Vocabulary, text: str) -> list[str]:
-    """What cannot be half prompt and half reply: `<think>` and `</think>` have no start in common."""
-    return [text] if text in model.control_ids else re.findall(r"</?\w+>|\w+|.", text, re.DOTALL)
 
 
 def _end(span: Span, whole: str, last_mark: int) -> int | None:

@@ -215,13 +215,3 @@ class Source:
 def walk(node: nodes.Node) -> Iterator[nodes.Node]:
     yield node
     yield from node.find_all(nodes.Node)
-
-
-def field_read(node: nodes.Node) -> tuple[nodes.Expr, str] | None:
-    """The holder and the key, for `holder.key`, `holder['key']` and `holder.get('key')`."""
-    match node:
-        case nodes.Call(node=nodes.Getattr(node=holder, attr="get"), args=[nodes.Const(value=str(key)), *_]):
-            return holder, key
-        case nodes.Getattr(node=holder, attr=key) | nodes.Getitem(node=holder, arg=nodes.Const(value=str(key))):
-            return holder, key
-    return None
