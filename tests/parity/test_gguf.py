@@ -1,14 +1,17 @@
 """GGUF files, written by the gguf package."""
 
 import struct
+from dataclasses import replace
 
 import gguf
 import pytest
 
 from titofuzz import load_model
+from titofuzz.engine.diff.config import compare_configs
+from titofuzz.engine.diff.pair import load_pair
 from titofuzz.errors import LoadError
 from titofuzz.models.gguf_file import read_gguf
-from titofuzz.models.sources import expand
+from titofuzz.models.sources import expand, resolve
 
 TEXT = "<|im_start|>user\nHello,  wörld 中 1234<|im_end|>\n"
 
@@ -71,11 +74,18 @@ def test_diff_shows_what_an_export_changed(tokenizer, export, cli):
 
     # An unknown rule for splitting words is the original's, and so no difference.
     same = export(tokenizer, "same.gguf", lambda it: it.update(pre="unheard-of"))
-    assert cli("diff", "builtin:chatml", same, "--examples", 20).returncode == 0
-    done = cli("diff", "builtin:chatml", export(tokenizer, edit=spoil), "--examples", 20, "--only", "ids")
+    assert cli("diff", "builtin:chatml", same, "--examples", 1).returncode == 0
+    done = cli("diff", "builtin:chatml", export(tokenizer, edit=spoil), "--examples", 1, "--only", "ids", "config")
     assert done.returncode == 1
     assert "now stops on a" in done.stdout
-    assert "only the new tokenizer adds BOS" in done.stdout
+    assert "config/added-tokens" in done.stdout
+    assert "ids/control-tokens" in done.stdout
+
+
+def test_llama_cpp_may_know_a_stop_that_the_file_does_not_list(tokenizer, export):
+    original = replace(resolve("builtin:chatml"), stop_tokens=["<|im_end|>", "<|im_start|>"])
+    result = compare_configs(load_pair(original, resolve(str(export(tokenizer))), None, load_model), "pair")
+    assert (result.status, "does not list <|im_start|>" in result.reason) == ("unchecked", True)
 
 
 def test_a_split_model_is_read_from_its_first_file(tokenizer, export, tmp_path):
