@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from titofuzz.data.case import Case
+from titofuzz.data.messages import with_fresh_ids
 from titofuzz.data.slots import slots_of
 from titofuzz.format.dialect import Dialect
 from titofuzz.strategies.ladder import conversation
-from titofuzz.strategies.mutation import with_fresh_ids
 from titofuzz.strategies.sketch import fit
 from titofuzz.strategies.texts import lengthened
 

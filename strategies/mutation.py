@@ -2,8 +2,8 @@
 
 from random import Random
 
-from titofuzz.data.case import Case, Message
-from titofuzz.data.messages import call_id, calls_of
+from titofuzz.data.case import Case
+from titofuzz.data.messages import calls_of, with_fresh_ids
 from titofuzz.data.slots import slots_of
 from titofuzz.format.dialect import Dialect
 from titofuzz.strategies.texts import SENTENCES
@@ -38,17 +38,3 @@ def _cross(case: Case, mate: Case, random: Random) -> Case:
     if len(messages) > _MAX_MESSAGES:
         return case
     return Case(with_fresh_ids(messages), case.tools or mate.tools, case.kwargs)
-
-
-def with_fresh_ids(messages: list[Message]) -> list[Message]:
-    renamed: dict[str, str] = {}
-    fresh = []
-    for at, message in enumerate(messages):
-        if calls := calls_of(message):
-            renamed = {str(call.get("id")): call_id(10 * at + number) for number, call in enumerate(calls)}
-            calls = [{**call, "id": renamed[str(call["id"])]} if "id" in call else call for call in calls]
-            message = {**message, "tool_calls": calls}
-        elif str(message.get("tool_call_id", "")) in renamed:
-            message = {**message, "tool_call_id": renamed[str(message["tool_call_id"])]}
-        fresh.append(message)
-    return fresh

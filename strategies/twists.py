@@ -9,7 +9,17 @@ from typing import Any
 
 from titofuzz.data.case import REMOVE, Case, Message, Path, Tool, to_json
 from titofuzz.data.finding import Tier
-from titofuzz.data.messages import arguments_of, as_parts, calls_of, make_call, make_result, make_tool, media_part, say
+from titofuzz.data.messages import (
+    arguments_of,
+    as_parts,
+    calls_of,
+    make_call,
+    make_result,
+    make_tool,
+    media_part,
+    say,
+    with_fresh_ids,
+)
 from titofuzz.data.slots import slots_of
 from titofuzz.format.dialect import Dialect, Support
 from titofuzz.strategies import texts
@@ -174,6 +184,15 @@ def _repeated(messages: list[Message], _: Dialect) -> Sequence[Any]:
     return [[first if message["role"] == "user" else message for message in messages]]
 
 
+def _with_round_repeated(messages: list[Message], _: Dialect) -> Sequence[Any]:
+    """An agent that is stuck makes the same calls and gets the same results, and some templates tell it so."""
+    start = next(at for at, message in enumerate(messages) if calls_of(message))
+    end = next((at for at in range(start + 1, len(messages)) if messages[at]["role"] != "tool"), len(messages))
+    if end == start + 1 or len(messages) > _MAX_COUNT:
+        return []
+    return [with_fresh_ids([*messages[:end], *messages[start:end] * again, *messages[end:]]) for again in (1, 2)]
+
+
 def _counts(dialect: Dialect) -> list[int]:
     """Some sizes, and one past each count that the template may compare with."""
     return sorted({4, 9, *(number + 1 for number in dialect.numbers if number <= _MAX_COUNT)})
@@ -285,6 +304,7 @@ TWISTS: dict[str, Twist] = {
     "keyword": Twist("plain", _texts, texts.with_keywords),
     "length": Twist("plain", _texts, texts.lengthened),
     "repetition": Twist("plain", _root("messages"), _repeated),
+    "repeated-round": Twist("plain", _root_with_calls, _with_round_repeated),
     "depth": Twist("plain", _root("messages"), _deepened, is_bulky=True),
     "width": Twist("plain", _root_with_calls, _with_more_calls, is_bulky=True),
     "more-tools": Twist("plain", _root("tools"), _with_more_tools, is_bulky=True),

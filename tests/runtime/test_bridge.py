@@ -6,7 +6,7 @@ import numpy
 import pytest
 
 import titofuzz
-from titofuzz.data.messages import make_call, make_result, say
+from titofuzz.data.messages import as_parts, make_call, make_result, say
 
 CALL = make_call("add", {"a": 2, "b": 2})
 ASKED = [say("user", "What is 2+2."), say("assistant", "", tool_calls=[CALL])]
@@ -145,6 +145,33 @@ def test_no_shortcut_is_taken_where_the_history_matters(model_of, extra):
         whole = tokenizer.apply_chat_template([*messages, asked], tokenize=False)
         assert text_after(tokenizer, messages, "<|im_end|>", [asked]) == whole[whole.rindex("<|im_start|>") :]
         messages += [asked, CHAT[1]]
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "{% if m.tool_calls %}{% set ns.same = m.tool_calls[0].function == ns.last %}"
+        "{% set ns.last = m.tool_calls[0].function %}{% endif %}{{ 'stuck' if m.role == 'tool' and ns.same }}",
+        "{% if m.role == 'tool' %}{{ 'again' if m.content == ns.last }}{% set ns.last = m.content %}{% endif %}",
+        "{% if m.content | string | length > 1 %}{% set ns.n = ns.n + 1 %}{% endif %}{{ ns.n if ns.n > ns.most }}",
+        "{% if m.content is not string %}{% for it in m.content %}{% set ns.n = ns.n + 1 %}"
+        "{{ ns.n if ns.n > ns.most }}{% endfor %}{% endif %}",
+    ],
+)
+def test_a_template_that_counts_or_compares_messages_gets_all_of_them(model_of, remark):
+    template = (
+        "{% set ns = namespace(n=0, most='xxxxxxx' | length, last=none, same=false) %}"
+        "{% for m in messages %}<|im_start|>{{ m.role }}" + remark + " {{ m.content }}"
+        "{{ m.tool_calls | tojson if m.tool_calls }}<|im_end|>{% endfor %}"
+    )
+    tokenizer, messages = model_of("builtin:chatml", template).tokenizer, [say("user", "Go.")]
+    for number in range(16):
+        call = make_call("add", {"a": str(number // 3)}, number)
+        result = make_result(call, as_parts("ok") if "for it in" in remark else f"ok {number // 2}")
+        messages.append(say("assistant", "", tool_calls=[call]))
+        whole = tokenizer.apply_chat_template([*messages, result], tokenize=False)
+        assert text_after(tokenizer, messages, "<|im_end|>", [result]) == whole[whole.rindex("<|im_start|>") :]
+        messages.append(result)
 
 
 def test_it_follows_changes_to_the_tokenizer(model_of):

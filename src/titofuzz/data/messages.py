@@ -71,6 +71,20 @@ def calls_of(message: Message) -> list[dict[str, Any]]:
     return message.get("tool_calls") or []
 
 
+def with_fresh_ids(messages: list[Message]) -> list[Message]:
+    renamed: dict[str, str] = {}
+    fresh = []
+    for at, message in enumerate(messages):
+        if calls := calls_of(message):
+            renamed = {str(call.get("id")): call_id(10 * at + number) for number, call in enumerate(calls)}
+            calls = [{**call, "id": renamed[str(call["id"])]} if "id" in call else call for call in calls]
+            message = {**message, "tool_calls": calls}
+        elif str(message.get("tool_call_id", "")) in renamed:
+            message = {**message, "tool_call_id": renamed[str(message["tool_call_id"])]}
+        fresh.append(message)
+    return fresh
+
+
 def function_of(call: dict[str, Any]) -> dict[str, Any]:
     """Some data has a call's name and arguments at its top level."""
     function: dict[str, Any] = call.get("function", call)

@@ -36,6 +36,10 @@ class Clues:
     """Names that the caller can set."""
     flags: list[str] = field(default_factory=list)
     """The variables that are only ever tested, never printed or taken apart."""
+    carried: list[str] = field(default_factory=list)
+    """What it counts from message to message, or keeps of one message to compare with another."""
+    carried_over_parts: list[str] = field(default_factory=list)
+    """The same from one content part to the next, such as the number of an image."""
 
 
 def merge(all_clues: list[Clues]) -> Clues:
@@ -123,6 +127,8 @@ def mine(tree: nodes.Template) -> Clues:
         used_as_values |= {source} if name in used_as_values else set()
     clues.compared = {name: values for name, values in compared.items() if values}
     clues.variables = list(_free_names(tree, set()))
+    for loop in tree.find_all(nodes.For):
+        (clues.carried_over_parts if subject_of(loop.iter) == "content" else clues.carried).extend(_carried(loop))
     clues.message_keys = list(_message_keys(tree))
     uses = (it.iter if isinstance(it, nodes.For) else it for it in tree.find_all((nodes.Output, nodes.For)))
     clues.used_variables = [it.name for use in uses for it in walk(use) if isinstance(it, nodes.Name)]
@@ -131,6 +137,24 @@ def mine(tree: nodes.Template) -> Clues:
     own = {it.target.name for it in tree.find_all(nodes.Assign) if isinstance(it.target, nodes.Name)} - asked_about
     clues.flags = [name for name in clues.variables if name not in used_as_values | own]
     return merge([clues])
+
+
+def _carried(loop: nodes.For) -> Iterator[str]:
+    """A position in a loop is left out: it says where a message is, and not what it holds."""
+    kept = set()
+    over_parts = (it for it in loop.find_all(nodes.For) if subject_of(it.iter) == "content")
+    inner = {id(node) for it in over_parts for node in it.find_all(nodes.Assign)}
+    for node in (it for it in loop.find_all(nodes.Assign) if id(it) not in inner):
+        match node:
+            case nodes.Assign(target=nodes.NSRef(attr=name), node=nodes.Add(right=nodes.Const(value=int()))):
+                yield name
+            case nodes.Assign(target=nodes.NSRef(attr=name), node=value) if not isinstance(value, nodes.Const):
+                kept.add(name)
+    for test in loop.find_all(nodes.Compare):
+        sides = (test.expr, test.ops[0].expr)
+        is_position = any(key_read(it) in ("index", "index0") for it in sides)
+        if test.ops[0].op in ("eq", "ne") and not is_position and not any(isinstance(it, nodes.Const) for it in sides):
+            yield from kept.intersection(map(key_read, sides))
 
 
 def _mine_comparison(node: nodes.Compare, clues: Clues, compared: dict[str, list[Any]]) -> None:

@@ -137,7 +137,8 @@ def _suffix(writer: Writer, write: Callable[[Case, bool], str], case: Case, coun
     seams, rejection = chat.framing(case.kwargs).seams, None
     for stand_in, names in _stand_ins(chat, reply, results):
         roles = [message["role"] for message in answers]
-        closed = case.with_messages([*history, stand_in])
+        earlier = _repeating(history, reply, stand_in) if chat.clues.carried else history
+        closed = case.with_messages([*earlier, stand_in])
         seam = seams.after(closed, tuple(roles if names else dict.fromkeys(roles)))
         if seam is None or (names and not seam.shows_all):
             continue
@@ -178,6 +179,16 @@ def _stand_ins(chat: ChatFormat, reply: Message, results: list[Message]) -> Iter
     if len(calls) > 1 and results:
         names = [_name_for(result, calls, number) for number, result in enumerate(results)]
         yield express(bare | {"tool_calls": [with_function(calls[0], name=_NAME)]}), names
+
+
+def _repeating(history: list[Message], reply: Message, stand_in: Message) -> list[Message]:
+    """A template may tell the model that it repeats a call. So the calls that the reply repeats change with it."""
+    changes = list(zip(map(function_of, calls_of(reply)), map(function_of, calls_of(stand_in)), strict=False))
+
+    def changed(call: dict[str, Any]) -> dict[str, Any]:
+        return next((with_function(call, **new) for old, new in changes if old == function_of(call)), call)
+
+    return [it | {"tool_calls": list(map(changed, calls_of(it)))} if calls_of(it) else it for it in history]
 
 
 def _call_for(chat: ChatFormat, result: Message) -> dict[str, Any]:

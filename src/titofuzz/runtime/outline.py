@@ -30,6 +30,7 @@ class Outline:
         compared = [*chat.clues.compared.get("content", ()), *chat.clues.compared.get("text", ())]
         self._needles = [it for it in dict.fromkeys([*chat.clues.needles, *compared]) if it and isinstance(it, str)]
         self._numbers = sorted({2, *chat.dialect.numbers})
+        self._needs_all, self._counts_parts = bool(chat.clues.carried), bool(chat.clues.carried_over_parts)
         self._first: dict[Kind, int] = {}
         self._last: dict[Kind, int] = {}
         self._counts: Counter[Kind] = Counter()
@@ -44,6 +45,8 @@ class Outline:
         if self._numbers[-1] > _LONGEST_CYCLE:  # So large a number may be a limit on the length of texts.
             for kind, text in zip(kinds, _texts_of(messages), strict=True):
                 self._characters[kind[0]] += len(text)
+        if self._counts_parts and not self._needs_all:
+            self._needs_all = any(type(it.get("content")) is list for it in messages)
         self.messages += messages
         self.kinds += kinds
 
@@ -83,7 +86,9 @@ class Outline:
         return met, tuple(latest), tuple(distances), tuple(cycles)
 
     def excerpt(self) -> list[Message]:
-        """The exchanges that hold the first or the last message of some kind."""
+        """The exchanges that hold the first or the last message of some kind, or all if each of them may count."""
+        if self._needs_all:
+            return self.messages
         exchanges = set(map(self._exchange, {*self._first.values(), *self._last.values()}))
         return [self.messages[at] for exchange in sorted(exchanges, key=lambda it: it.start) for at in exchange]
 

@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any
 
 from titofuzz.data.case import Case, Message, to_json
+from titofuzz.data.messages import with_fresh_ids
 from titofuzz.models.model import Model
 from titofuzz.strategies.ladder import conversation
-from titofuzz.strategies.mutation import with_fresh_ids
 from titofuzz.strategies.sketch import fit
 
 _MAX_CLUES = 6
