@@ -47,7 +47,8 @@ def plain(data):
     count_checks(titofuzz.load_model("builtin:chatml"), [], 20)
     for folder in sorted((data / "zoo").iterdir()):
         model = titofuzz.load_model(folder)
-        _ = model.file_encoder
+        if model.is_rebuilt:
+            model.encode_as_file("")
         results, seconds = timed(time.process_time, Search(model, properties, Settings()).run, sketches)
         ours, our_seconds = ours + checks_in(results), our_seconds + seconds
         unaccelerated(model)

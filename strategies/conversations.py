@@ -10,10 +10,9 @@ from titofuzz.data.messages import make_result, say
 from titofuzz.format.dialect import Dialect
 from titofuzz.models.model import Model
 from titofuzz.strategies.sketch import Sketch
-from titofuzz.strategies.texts import plain_texts
-from titofuzz.strategies.tools import tool_calls, tool_lists, tool_results
 from titofuzz.strategies.traits import tier_of, traits_of
 from titofuzz.strategies.twists import TWISTS
+from titofuzz.strategies.values import plain_texts, tool_calls, tool_lists, tool_results
 
 Ending = Literal["any", "reply", "prompt"]
 

@@ -4,8 +4,6 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from hypothesis import strategies as st
-
 from titofuzz.format.dialect import Dialect
 from titofuzz.format.markers import are_partners
 
@@ -54,22 +52,7 @@ PUNCTUATED = (
 )
 """Ordinary text that JSON, Python, XML, Jinja and token merges each trip over."""
 
-_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-_ALPHABET = _LETTERS + " \n.,:;!?'\"\\/{}[]()<>=+-*&%$#@_éñßøžλж中あ한🙂"
 _ODD_CHARACTERS = "\x00\x04\x1b\r\x7f\x85\xa0\u200b\u2028\u2581\ufeff\ufffd\U000f0000"
-
-
-def plain_texts() -> st.SearchStrategy[str]:
-    """Non-empty, in NFC, and free of outer whitespace and control characters."""
-    sentences = st.sampled_from(SENTENCES + PUNCTUATED)
-    random_text = st.binary(min_size=1, max_size=24).map(_spelled)
-    long_text = st.builds(lambda text, times: " ".join([text] * times), sentences, st.integers(2, 12))
-    return st.one_of(sentences, random_text, st.tuples(sentences, sentences).map(" ".join), long_text)
-
-
-def _spelled(numbers: bytes) -> str:
-    """`st.text` would first build a table of all Unicode, which takes longer than every draw together."""
-    return "".join(_ALPHABET[number % len(_ALPHABET)] for number in numbers).strip() or "a"
 
 
 def with_markers(text: str, dialect: Dialect) -> list[str]:

@@ -207,6 +207,8 @@ def message_traits(message: Message, dialect: Dialect) -> Iterator[str]:
             form = "empty" if content is not None else "null" if "content" in message else "missing"
             if form != dialect.content_beside_calls:
                 yield "null-content"
+            elif content == [] and role not in dialect.roles_in_parts:
+                yield "content-form"
             return
     yield from _content_traits(role, content, dialect)
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import psutil
@@ -13,13 +14,14 @@ import pytest
 
 import titofuzz
 from titofuzz.data.spec import Settings
-from titofuzz.engine import pool, processes, sharing
+from titofuzz.engine import forks, pool, processes, sharing
 from titofuzz.engine.cell import Cell
 from titofuzz.engine.draws import draw_sketches
 from titofuzz.engine.pool import Pool, WorkerDiedError
 from titofuzz.engine.search import Search
 from titofuzz.errors import LimitError
 from titofuzz.limits import TimeIsUp, interrupted_after
+from titofuzz.models.sources import resolve
 from titofuzz.properties import select_properties
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -183,8 +185,28 @@ def test_a_search_that_loses_its_partner_finds_the_same(monkeypatch):
 
 
 def test_a_users_code_is_never_forked():
-    ours, model = select_properties(["prefix"]), titofuzz.load_model("builtin:chatml")
-    assert sharing.can_share(model, ours) == (sys.platform == "linux")
-    assert not sharing.can_share(model, [*ours, replace(ours[0], check=lambda _: True)])
-    model.spec = replace(model.spec, mask="train:mask")
-    assert not sharing.can_share(model, ours)
+    ours, spec = select_properties(["prefix"]), resolve("builtin:chatml")
+    assert sharing.can_share(spec, ours) == (sys.platform == "linux")
+    assert not sharing.can_share(spec, [*ours, replace(ours[0], check=lambda _: True)])
+    assert not sharing.can_share(replace(spec, mask="train:mask"), ours)
+
+
+@needs_fork
+def test_what_a_lost_fork_was_to_do_is_done_by_the_worker():
+    worker = os.getpid()
+    with forks.in_advance(os.getpid) as value:
+        assert value() != worker
+    with forks.in_advance(lambda: os.getpid() if os.getpid() == worker else os._exit(1)) as value:
+        assert value() == worker
+
+
+@needs_fork
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_fork_encodes_as_the_tokenizer_file_does(is_lost, tmp_path):
+    model, text = titofuzz.load_model("builtin:chatml"), "<|im_start|>user\nHello there"
+    model.is_rebuilt = True
+    with closing(forks.FileReader()) as reader:
+        reader.start(tmp_path if is_lost else model.origin.folder)
+        reader.lend_to(model)
+        assert model.encode_as_file(text) == model.tokenizer.encode(text, add_special_tokens=False)
+    assert ("_file_encoder" in vars(model)) == is_lost

@@ -180,7 +180,7 @@ def _markers_are_tokens(trial: Trial) -> Violation | None:
 
 def _file_agrees(trial: Trial) -> Violation | None:
     model, whole = trial.model, trial.whole
-    if model.file_encoder is None or (ids := model.file_encoder.encode(whole.text)) == whole.ids:
+    if not model.is_rebuilt or (ids := model.encode_as_file(whole.text)) == whole.ids:
         return HELD
     place = f"revision={model.origin.revision!r}, subfolder={model.spec.subfolder or ''!r}"
     script = f"""from tokenizers import Tokenizer

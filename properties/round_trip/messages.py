@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 
 from titofuzz.data.messages import calls_of, text_of
+from titofuzz.format.chat_format import per_model
 from titofuzz.format.framing import Framing
 from titofuzz.format.markers import any_of
 from titofuzz.format.marks import mark
@@ -42,6 +43,7 @@ STRAY = Fault(
 _OTHER_TEXT = mark("text")
 
 
+_MAX_REMEMBERED = 5_000
 _NUMBER = re.compile(r"\d+")
 SHORT = 5
 """Messages enough to have a first, an old and a latest turn."""
@@ -117,7 +119,18 @@ def _no_texts(model: Model) -> str | None:
 )
 def message_roundtrip(trial: Trial) -> Outcomes:
     """Roles and texts can be recovered from the ids alone, by delimiters learned from marked renders."""
-    yield from _texts_come_back(trial)
+    sent, recovered = _dialogue(trial), _recovered(trial.model)
+    key = (trial.framing, *sent)
+    outcomes = [HELD] if key in recovered else list(_texts_come_back(trial, sent))
+    if outcomes == [HELD] and len(recovered) < _MAX_REMEMBERED and not trial.scope.is_own_data:
+        recovered.add(key)
+    yield from outcomes
+
+
+@per_model
+def _recovered(_: Model) -> set[Hashable]:
+    """Dialogues that came back. Many cases share one, and differ only in their calls and tools."""
+    return set()
 
 
 def _dialogue(trial: Trial) -> list[tuple[str, str]]:
@@ -131,8 +144,8 @@ def _dialogue(trial: Trial) -> list[tuple[str, str]]:
     return turns
 
 
-def _texts_come_back(trial: Trial) -> Outcomes:
-    model, framing, sent = trial.model, trial.framing, _dialogue(trial)
+def _texts_come_back(trial: Trial, sent: list[tuple[str, str]]) -> Outcomes:
+    model, framing = trial.model, trial.framing
     inverse = inverse_for(framing, tuple(role for role, _ in sent)) if sent else None
     if inverse is None and len(sent) > 1 and sent[0][0] == "system":
         sent = sent[1:]

@@ -263,7 +263,8 @@ def _played(trial: Trial, loop: Subject, plan: str, tally: Counter[str], reports
         played.follow(case)
         played.shown = case
     dropped = 0
-    for index in replies:
+    # A loop of ours keeps no state, so each step stands alone. The last has the most history to get wrong.
+    for index in [*trial.some(replies[:-1]), replies[-1]] if loop.is_ours else replies:
         if plan == _REWRITE and index != replies[0] and not dropped:
             dropped = _forget(played, index)
         outcomes: list[Violation | None] = list(played.step(index - dropped, style))

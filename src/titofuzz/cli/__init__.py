@@ -1,6 +1,11 @@
 """The command line. Each command is a module here with a `run(arguments)`, imported only when it is called."""
 
+# The workers are started first, since their imports take longest.
+__lazy_modules__ = ["titofuzz.cli.options", "titofuzz.data.report", "titofuzz.reports.text"]
+
+import atexit
 import errno
+import gc
 import io
 import os
 import signal
@@ -13,6 +18,7 @@ from titofuzz.cli.options import build_parser
 from titofuzz.data.report import Exit
 from titofuzz.engine import processes
 from titofuzz.errors import TitofuzzError
+from titofuzz.reports.text import printable
 
 _DRAWS_CASES = ("check", "diff", "fix")
 _LOADS_MODELS = (*_DRAWS_CASES, "audit", "replay", "show", "shrink")
@@ -22,13 +28,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    arguments = build_parser().parse_args(argv)
-    if arguments.command in _LOADS_MODELS:
+    words = sys.argv[1:] if argv is None else argv
+    command = words[0] if words and "--help" not in words and "-h" not in words else None
+    if command in _LOADS_MODELS:
         processes.warm_up()
-    if arguments.command in _DRAWS_CASES:
+    if command in _DRAWS_CASES:
         processes.warm_up(processes.DRAWING)
-    from titofuzz.reports.text import printable  # Only now, so that --help and the workers do not wait for it.
-
+    arguments = build_parser().parse_args(words)
+    atexit.register(gc.freeze)  # Or Python would walk every object once more on its way out.
     if threading.current_thread() is threading.main_thread():
         # A cancelled CI job gets to write its partial report too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,6 +1,11 @@
 """Draws once with Hypothesis, for all models and properties."""
 
+# Whoever only sends the task to another process needs none of these.
+__lazy_modules__ = ["hypothesis", "hypothesis.configuration", "titofuzz.strategies.conversations", "unittest.mock"]
+
+import pickle
 import tempfile
+from dataclasses import dataclass
 from unittest.mock import patch
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -11,6 +16,17 @@ from titofuzz.strategies.sketch import Sketch
 
 MAX_DRAWS = 1_000
 """Past this, mutation gives more for the time."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A task that gives the pickled sketches."""
+
+    run_seed: int
+    examples: int
+
+    def __call__(self, _: object) -> bytes:
+        return pickle.dumps(draw_sketches(self.run_seed, self.examples))
 
 
 def draw_sketches(run_seed: int, examples: int) -> list[Sketch]:

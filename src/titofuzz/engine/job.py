@@ -1,12 +1,15 @@
 """What a worker does with one model."""
 
+__lazy_modules__ = ["titofuzz.engine.pinning", "titofuzz.reports.baseline"]  # Only a baseline needs them.
+
 import gc
 import hashlib
 import pickle
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from titofuzz.data.baseline import KnownFinding, KnownModel, Retest, Review, without_keywords
@@ -15,14 +18,15 @@ from titofuzz.data.report import ModelRecord, Result
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.corpus import read_corpus, write_corpus
 from titofuzz.engine.fingerprints import fingerprints_of, vocabulary_of
+from titofuzz.engine.forks import FileReader, in_advance
 from titofuzz.engine.pinning import check_format
-from titofuzz.engine.pool import PATIENCE_SECONDS
 from titofuzz.engine.retest import Retester, cases_of
 from titofuzz.engine.search import Search
 from titofuzz.engine.sharing import SharedSearch, can_share
 from titofuzz.engine.sheet import sheet_of
 from titofuzz.engine.worker import Link
 from titofuzz.errors import UsageError
+from titofuzz.limits import PATIENCE_SECONDS
 from titofuzz.models.library import freeze_clock
 from titofuzz.models.loading import load_model
 from titofuzz.models.model import Model
@@ -52,9 +56,17 @@ class CheckModel:
 
     @disconnecting()
     def __call__(self, link: Link) -> Checked:
-        started, corpus = time.monotonic(), self.settings.corpus
-        model = load_guarded(self.spec, link)
-        kind = SharedSearch if self.settings.spare_core and can_share(model, self.properties) else Search
+        started = time.monotonic()
+        if not (self.settings.spare_core and can_share(self.spec, self.properties)):
+            return self._check(load_guarded(self.spec, link), link, started, is_shared=False)
+        with closing(FileReader()) as reader:
+            model = load_guarded(self.spec, link, reader.start)
+            reader.lend_to(model)
+            return self._check(model, link, started, is_shared=True)
+
+    def _check(self, model: Model, link: Link, started: float, is_shared: bool) -> Checked:
+        corpus = self.settings.corpus
+        kind = SharedSearch if is_shared else Search
         search = kind(model, self.properties, self.settings, lambda *found: link.send(found), link.pulse)
         stored = [without_keywords(case, model.kwargs) for case in self.stored]
         if self.sketches is None:
@@ -66,11 +78,12 @@ class CheckModel:
         entries = [it for it in known.findings if any(it.property == property.name for property in self.properties)]
         stored += (case for entry in entries for case in cases_of(entry, model))
         sketches = pickle.loads(self.sketches)
-        results = search.run(sketches, stored, carried)
+        with (in_advance if is_shared else nullcontext)(lambda: record_of(model)) as recorded:
+            results = search.run(sketches, stored, carried)
+            record = replace(recorded(), coverage=model.coverage(), seconds=round(time.monotonic() - started, 2))
         if corpus:
             with suppress(UsageError):  # A disk that has filled up may cost the cache, but not the verdicts.
                 write_corpus(corpus, self.spec.name, search.explorer.corpus)
-        record = record_of(model, time.monotonic() - started)
         found = {finding.id: finding for result in results for finding in result.findings}
         retester = Retester(model, self.properties, self.settings, known.findings, link.pulse)
         retests = {
@@ -79,7 +92,7 @@ class CheckModel:
             if not it.fixed
         }
         keywords, pin = known.options.get("kwargs") or {}, known.pin
-        if keywords == options_of(self.spec).get("kwargs"):  # A date, for one, reads back from JSON as a string.
+        if pin and keywords == options_of(self.spec).get("kwargs"):  # A date, for one, reads back from JSON as text.
             keywords = self.spec.kwargs
         check = check_format(model, record, pin, keywords, self.settings, sketches, link.pulse) if pin else None
         model.renderer.forget()  # The model is in a cycle, and the collector would first walk all of this.
@@ -102,7 +115,7 @@ class ReplayModel:
         return [retester.retest(entry, self.after_upgrade) for entry in self.chosen]
 
 
-def load_guarded(spec: ModelSpec, link: Link) -> Model:
+def load_guarded(spec: ModelSpec, link: Link, on_located: Callable[[Path], None] = lambda _: None) -> Model:
     """Load a model in a worker. From the moment its template is compiled, the time limit applies."""
     freeze_clock()
 
@@ -112,12 +125,12 @@ def load_guarded(spec: ModelSpec, link: Link) -> Model:
 
     gc.disable()  # A vocabulary is read as a million small objects, none of them garbage.
     try:
-        return load_model(spec, on_fetched=on_fetched)
+        return load_model(spec, on_fetched, on_located)
     finally:
         gc.enable()
 
 
-def record_of(model: Model, seconds: float = 0.0) -> ModelRecord:
+def record_of(model: Model) -> ModelRecord:
     folder = model.origin.folder
     files = (
         [folder / name for name in ("tokenizer.json", "tokenizer_config.json", "generation_config.json")]
@@ -137,7 +150,6 @@ def record_of(model: Model, seconds: float = 0.0) -> ModelRecord:
         dialect=model.dialect.summary(),
         coverage=model.coverage(),
         fingerprints=fingerprints_of(model),
-        seconds=round(seconds, 2),
         sheet=sheet_of(model),
         templates={name: template.source for name, template in model.templates.items()},
         vocabulary=vocabulary_of(model),

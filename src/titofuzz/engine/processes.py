@@ -22,7 +22,7 @@ from typing import IO, NoReturn, Protocol
 
 ENGINE = "from transformers import AutoTokenizer, TokenizersBackend; import titofuzz.engine.job"
 """What a worker that loads models needs."""
-DRAWING = "import titofuzz.engine.draws"
+DRAWING = "import titofuzz.engine.draws, titofuzz.strategies.conversations"
 """What a worker that draws cases needs. It is ready long before the others."""
 _ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",

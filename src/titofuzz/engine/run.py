@@ -1,11 +1,10 @@
 """One run over a zoo."""
 
-import pickle
 import platform
 from collections import defaultdict
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -17,11 +16,10 @@ from titofuzz.data.engine_choice import parse_engine, without_credentials
 from titofuzz.data.finding import Finding
 from titofuzz.data.report import FORMAT, BaselineChange, ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec, Settings
-from titofuzz.engine.draws import draw_sketches
+from titofuzz.engine.draws import Draw
 from titofuzz.engine.job import CheckModel
 from titofuzz.engine.pool import Pool, WorkerDiedError, default_jobs
 from titofuzz.engine.processes import DRAWING
-from titofuzz.engine.worker import Link
 from titofuzz.errors import TitofuzzError, UsageError, WithheldError
 from titofuzz.plugins import import_paths, make_importable
 from titofuzz.properties import Property, select_properties
@@ -55,18 +53,10 @@ class Finished(NamedTuple):
     cut_short: bool = False
 
 
-@dataclass(frozen=True)
-class _Draw:
-    settings: Settings
-
-    def __call__(self, _: Link) -> bytes:
-        return pickle.dumps(draw_sketches(self.settings.seed, self.settings.examples))
-
-
 def drawn_afresh(settings: Settings) -> bytes:
     """The pickled sketches for these settings, from a process that has imported nothing of the user's."""
     with Pool(1, preload=DRAWING) as pool:
-        sketches: bytes = pool.call(_Draw(settings))
+        sketches: bytes = pool.call(Draw(settings.seed, settings.examples))
         return sketches
 
 

@@ -48,11 +48,11 @@ class Search:
         """`stored` are known counterexamples, `carried` an earlier corpus. `settings.time` is this model's share."""
         deadline = self.settings.time and self._started + self.settings.time
         batches = self.explorer.batches(sketches, stored, carried, deadline)
-        self._work(self.cells, next(batches))
-        main = next(batches)
-        cells = self._work(self._claimed(), main)
-        while any(cell.is_open for cell in cells) and (batch := next(batches, None)) is not None:
+        cells = self._start(batches)
+        for batch in batches:
             self._work(cells, batch)
+            if deadline and not any(cell.is_open for cell in cells):
+                break
         for cell in cells:
             cell.fill_up(self.explorer.has_offered)
         examples = self._gathered({cell: list(self._counterexamples(cell)) for cell in cells})
@@ -67,20 +67,17 @@ class Search:
     def results(self) -> list[Result]:
         return with_echoes_marked([cell.result(1) for cell in self.cells], self.model)
 
-    def _claimed(self) -> Iterable[Cell]:
-        """The cells that this process is to finish."""
+    def _start(self, batches: Iterator[list[Candidate]]) -> list[Cell]:
+        """The cells that this process is to finish. It may give them some of the batches already."""
         return self.cells
 
     def _gathered[Value](self, own: dict[Cell, Value]) -> list[Value]:
-        """A value for each cell, from those of the claimed cells."""
+        """A value for each cell, from those that this process finished."""
         return [own[cell] for cell in self.cells]
 
-    def _work(self, cells: Iterable[Cell], batch: Sequence[Candidate]) -> list[Cell]:
-        done = []
+    def _work(self, cells: Iterable[Cell], batch: Sequence[Candidate]) -> None:
         for cell in cells:
             cell.work_through(batch)
-            done.append(cell)
-        return done
 
     def _counterexamples(self, cell: Cell) -> Iterator[Case]:
         for finding in cell.ledger.findings():

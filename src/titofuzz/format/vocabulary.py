@@ -6,11 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from titofuzz.data.rendering import Rendered
+from titofuzz.data.sequences import shared_length
 from titofuzz.errors import LoadError
 from titofuzz.format.markers import any_of
 
 _BRACKETED = re.compile(r"<[^<>\s]+>|\[[^\[\]<>\s]+\]")
 """Most control tokens look like this, and a pattern that lists thousands of them is slow to compile."""
+
+_NOT_PLAIN = re.compile("[^a-zA-Z0-9]+")
+_LONG_TEXT, _MARGIN = 400, 16
 
 _OWN_LETTER = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
 _BYTE_OF_LETTER = {chr(byte): byte for byte in _OWN_LETTER} | {
@@ -55,7 +59,19 @@ class Vocabulary:
         """Tokenizes only if the texts cannot tell."""
         if ours.encode == theirs.encode and (self.encoder.is_lossless or ours.text == theirs.text):
             return ours.text == theirs.text
-        return ours.ids == theirs.ids
+        return not self._visibly_differ(ours.text, theirs.text) and ours.ids == theirs.ids
+
+    def _visibly_differ(self, ours: str, theirs: str) -> bool:
+        """Whether the stretch in which two long texts part decodes to other letters or digits, and so to other ids.
+
+        Whitespace and marks are left aside, since a tokenizer's treatment of those may depend on what is far off.
+        """
+        if len(ours) < _LONG_TEXT:
+            return False
+        start = shared_length(ours, theirs)
+        end = shared_length(ours[start:][::-1], theirs[start:][::-1])
+        stretches = [it[max(0, start - _MARGIN) : len(it) - end + _MARGIN] for it in (ours, theirs)]
+        return len({_NOT_PLAIN.sub("", self.decode(self.encode(it))) for it in stretches}) > 1
 
     def decode_as_configured(self, ids: list[int]) -> str:
         """As `tokenizer.decode` does it, which may clean up spaces."""

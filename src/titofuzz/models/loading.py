@@ -20,11 +20,16 @@ from titofuzz.models.template import Template, compile_templates
 _PROCESSOR_TEMPLATE = "chat_template.json"
 
 
-def load_model(source: ModelSpec | str | Path, on_fetched: Callable[[], None] = lambda: None) -> Model:
+def load_model(
+    source: ModelSpec | str | Path,
+    on_fetched: Callable[[], None] = lambda: None,
+    on_located: Callable[[Path], None] = lambda _: None,
+) -> Model:
     """Load a hub id, a folder, a template file or a built-in model into this process.
 
     A template that runs away raises `LimitError`, but there is no limit on memory.
     `on_fetched` is called when the waiting on disk and network is over, and the template is about to be compiled.
+    `on_located` is given the folder of a tokenizer before that is loaded.
     """
     spec = source if isinstance(source, ModelSpec) else resolve(str(source))
     if spec.problem:
@@ -34,7 +39,7 @@ def load_model(source: ModelSpec | str | Path, on_fetched: Callable[[], None] = 
         if spec.source.startswith(BUILTIN):
             raise LoadError(f"no such built-in model; there are {', '.join(it.name for it in builtin_models())}")
         raise LoadError(f"no such file or folder: {spec.source}")
-    build = _read_bare(spec, path) if path and path.is_file() else _read_folder(spec, path)
+    build = _read_bare(spec, path) if path and path.is_file() else _read_folder(spec, path, on_located)
     on_fetched()
     try:
         with interrupted_after(PATIENCE_SECONDS):
@@ -43,11 +48,12 @@ def load_model(source: ModelSpec | str | Path, on_fetched: Callable[[], None] = 
         raise LimitError(f"the template was stopped after {passed} without finishing") from None
 
 
-def _read_folder(spec: ModelSpec, path: Path | None) -> Callable[[], Model]:
+def _read_folder(spec: ModelSpec, path: Path | None, on_located: Callable[[Path], None]) -> Callable[[], Model]:
     from titofuzz.models import hub
 
     root = path or hub.download(spec)
     folder, revision = root / (spec.subfolder or ""), None if path else root.name
+    on_located(folder)
     tokenizer, script = _load_tokenizer(spec, root, revision)
     script += _choose_template(tokenizer, spec.template)
     for file in () if spec.template else template_files(folder):

@@ -1,6 +1,6 @@
 """A tokenizer with its chat template, ready to be checked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +31,12 @@ class Origin:
     """The model may have a generation_config.json that the offline hub cache lacks."""
 
 
+def read_tokenizer_file(folder: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
 class Model(ChatFormat):
     def __init__(
         self,
@@ -46,6 +52,7 @@ class Model(ChatFormat):
         clues = merge([template.clues for template in self.templates.values()])
         kwargs = (placeholder_tokens(clues) if self.stand_in else {}) | self.spec.kwargs
         self.renderer = Renderer(tokenizer, self.templates, kwargs, self.encode)
+        self.encode_as_file: Callable[[str], list[int]] = lambda text: self._file_encoder.encode(text)
         eos = [tokenizer.eos_token] if tokenizer.eos_token and not self.stand_in else []
         stops = self.spec.stop_tokens or [*self.origin.declared_stops, *eos]
         if self.origin.stops_unknown and not self.spec.stop_tokens:
@@ -56,15 +63,15 @@ class Model(ChatFormat):
         return StandInEncoder(self._backend) if self.stand_in else super()._make_encoder()
 
     @cached_property
-    def file_encoder(self) -> Encoder | None:
-        """Encodes as tokenizer.json says, if transformers built a pipeline of its own in its place."""
-        from tokenizers import Tokenizer
-
-        path = self.origin.folder and self.origin.folder / "tokenizer.json"
+    def is_rebuilt(self) -> bool:
+        """Whether transformers built a pipeline of its own in place of the one in tokenizer.json."""
         reads_file_as_is = type(self.tokenizer).__name__ in ("TokenizersBackend", "PreTrainedTokenizerFast")
-        if not path or not path.exists() or reads_file_as_is:
-            return None
-        return Encoder(Tokenizer.from_file(str(path)), self.dialect.markers)
+        return bool(self.origin.folder and (self.origin.folder / "tokenizer.json").exists() and not reads_file_as_is)
+
+    @cached_property
+    def _file_encoder(self) -> Encoder:
+        assert self.origin.folder
+        return Encoder(read_tokenizer_file(self.origin.folder), self.dialect.markers)
 
     def apply(self, case: Case, **options: Any) -> Any:
         """The real `apply_chat_template`."""

@@ -46,9 +46,9 @@ class Searched(Search):
         self.record = replace(record, verdicts=verdicts_of(record, self.found))
         self.findings = [(it.property, found) for it in self.found for found in it.findings]
 
-    def _work(self, cells: Iterable[Cell], batch: Sequence[Candidate]) -> list[Cell]:
+    def _work(self, cells: Iterable[Cell], batch: Sequence[Candidate]) -> None:
         self.cases |= {it.trial.case.key(): it.trial.case for it in batch}
-        return super()._work(cells, batch)
+        super()._work(cells, batch)
 
     def case_of(self, finding: Finding) -> Case:
         return without_keywords(finding.case, self.model.kwargs)

@@ -9,7 +9,7 @@ from titofuzz.data.report import FORMAT, ModelRecord, Report, Result
 from titofuzz.data.spec import ModelSpec, Settings
 from titofuzz.engine.diff.pair import load_pair
 from titofuzz.engine.diff.search import DiffSearch
-from titofuzz.engine.draws import draw_sketches
+from titofuzz.engine.draws import Draw
 from titofuzz.engine.job import load_guarded, record_of
 from titofuzz.engine.pool import LOADING_SECONDS, Pool
 from titofuzz.engine.processes import DRAWING
@@ -47,7 +47,7 @@ def diff_models(
 ) -> Report:
     """A report with a cell for each aspect. `host` lends its tokenizer to bare templates."""
     with Pool(1) as pool, Pool(1, preload=DRAWING) as fresh:
-        sketches = fresh.call(lambda _: pickle.dumps(draw_sketches(settings.seed, settings.examples)))
+        sketches = fresh.call(Draw(settings.seed, settings.examples))
         try:
             records, results = pool.call(_Compare(old, new, host, aspects, settings, sketches))
         except TitofuzzError as error:

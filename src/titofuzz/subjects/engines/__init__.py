@@ -1,5 +1,8 @@
 """Serving engines: from the value of `--engine` to something that builds prompts, and a script can build again."""
 
+# Most runs have no server to talk to.
+__lazy_modules__ = ["titofuzz.subjects.engines.llama_cpp", "titofuzz.subjects.engines.vllm"]
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
