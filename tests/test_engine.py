@@ -195,6 +195,54 @@ def test_a_guess_that_empties_the_conversation_is_only_rendered(search, template
     assert search(template, "renders")["renders"].status == "holds"
 
 
+def test_coverage_leaves_out_what_only_invalid_input_reaches(template_file):
+    guard = "\n{%- if message.content is number and message.role == 'user' -%}?{%- endif -%}"
+    template = template_file(
+        "builtin:chatml", ("{{- '<|im_start|>' + message.role", guard + "\n{{- '<|im_start|>' + message.role")
+    )
+    model = titofuzz.load_model(template)
+    search = Search(model, select_properties(["renders"]), Settings(examples=100))
+    search.run([])
+    assert any("?" in model.render(case).text for case in search.explorer.corpus)
+    assert (line_with(template, "is number"), "true") in [(it.line, it.outcome) for it in model.coverage().missed]
+
+
+def recording_search(stored=(), **options):
+    seen = []
+
+    def record(trial):
+        seen.append(trial.case.key())
+        yield HELD
+
+    property = Property("own", "custom", record, ("sft",), None, (), False, **options)
+    (result,) = Search(titofuzz.load_model("builtin:chatml"), [property], Settings(examples=200)).run([], stored)
+    return result.cases, seen
+
+
+def test_a_costly_property_gets_its_examples_and_no_more():
+    (few, chosen), (many, offered) = recording_search(is_costly=True), recording_search()
+    assert 200 <= few == len(set(chosen)) < many / 2
+    assert many == len(set(offered))
+
+
+def test_stored_cases_come_first_and_change_no_other():
+    stored = [conversation("u2a", tools=True).put(("messages", 0, "content"), "stored"), conversation("ua")]
+    cases, seen = recording_search()
+    assert recording_search(stored) == (cases, [*(it.key() for it in stored), *seen])
+
+
+def test_a_text_that_is_dropped_whole_is_never_called_lost_in_part():
+    model, (lossless,) = titofuzz.load_model("builtin:reasoning"), select_properties(["lossless"])
+    like = conversation("uau", reasoning=True).put(("messages", 0, "content"), "one two")
+    like = model.dialect.express(like.put(("messages", 1, "reasoning_content"), "one two"))
+    kinds = set()
+    for number in range(20):
+        trial = titofuzz.Trial(model, like.put(("messages", 2, "content"), f"c{number}"))
+        trial.like, trial.traits = titofuzz.Trial(model, like), trial.traits | {"reserved-name"}
+        kinds |= {it.fault.kind for it in lossless.outcomes(trial) if it}
+    assert kinds == {"old-reasoning"}
+
+
 def test_a_timed_search_goes_on_until_its_time_is_up():
     def cases(**settings):
         search = Search(titofuzz.load_model("builtin:chatml"), select_properties(["renders"]), Settings(**settings))

@@ -1,6 +1,6 @@
 """Everything in a conversation reaches the ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from titofuzz.data.case import to_json
@@ -42,8 +42,8 @@ def lossless(trial: Trial) -> Outcomes:
     if changed:
         yield HELD
     for slot in _slots_to_change(trial, changed):
-        for change in _changes(trial, slot, is_only_change=len(changed) == 1):
-            if not collides(trial, change):
+        for change in _changes(trial, slot, is_only_change=changed == [slot]):
+            if change is None or not collides(trial, change):
                 yield HELD
                 continue
             fault, field = classify(trial, slot, change)
@@ -90,22 +90,31 @@ def _looks_altered(slot: Slot, render: str) -> bool:
     return value not in render and to_json(value)[1:-1] not in render
 
 
-def _changes(trial: Trial, slot: Slot, is_only_change: bool) -> Iterator[Change]:
+def _changes(trial: Trial, slot: Slot, is_only_change: bool) -> Iterator[Change | None]:
+    """The whole value first, so that a text that is lost altogether is never reported as lost in part.
+
+    `HELD` stands for a change that has been tried already.
+    """
     if slot.value == "" and slot.field != "argument":
         return
-    is_text = slot.is_text and slot.value and slot.field != "detail"
-    is_altered = is_text and _looks_altered(slot, trial.whole.text)
-    is_shown = is_text and not (trial.thorough or is_altered) and (is_only_change or slot not in trial.marked.missing)
-    if not is_shown:
-        yield from value_changes(trial.case, slot)
-        yield from typed_changes(trial.case, slot)
-    if is_text:
-        edits = list(text_edits(slot.value, trial.whole.text))
+    edits: Iterable[Change] = ()
+    if slot.is_text and slot.value and slot.field != "detail":
+        options = list(text_edits(slot.value, trial.whole.text))
         # Another text may show where this one does not. Whitespace or markup alone may rightly leave nothing.
         if any(map(str.isalnum, slot.value)) and "marker-text" not in trial.traits:
-            edits.insert(0, ("value", "", (0, 0)))
-        for what, text, span in edits if is_altered else trial.some(edits):
-            yield Change(what, slot.set(trial.case, text), span)
+            options.insert(0, ("value", "", (0, 0)))
+        is_altered = _looks_altered(slot, trial.whole.text)
+        chosen = options if is_altered else trial.some(options)
+        edits = (Change(what, slot.set(trial.case, text), span) for what, text, span in chosen)
+        if not (trial.thorough or is_altered) and (is_only_change or slot not in trial.marked.missing):
+            # That the text shows is known already, so one edit that holds is enough.
+            edits = list(edits)
+            if not any(collides(trial, it) for it in edits):
+                yield from [HELD] * len(edits)
+                return
+    yield from value_changes(trial.case, slot)
+    yield from typed_changes(trial.case, slot)
+    yield from edits
 
 
 def _violation(trial: Trial, fault: Fault, slot: Slot, change: Change) -> Violation:

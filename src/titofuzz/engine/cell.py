@@ -62,12 +62,13 @@ class Cell:
 
     def work_through(self, batch: Sequence[Candidate]) -> None:
         """A costly property takes the most novel cases first. It stops at its quota, which each finding raises."""
-        self._offered += len(batch)
+        self._offered += sum(not it.is_repeat for it in batch)
         self._quota = max(self._quota, self._offered // _COSTLY_SHARE)
-        for trial, novelty, can_breed in sorted(batch, key=lambda it: it.novelty) if self._is_rationed else batch:
+        ordered = sorted(batch, key=lambda it: it.novelty) if self._is_rationed else batch
+        for trial, novelty, can_breed, is_repeat in ordered:
             if not self.is_open or (self._is_rationed and novelty > Novelty.BRANCH and self.cases >= self._quota):
                 return
-            if self.check(trial) and can_breed:
+            if self.check(trial, is_repeat) and can_breed:
                 keep_some(self._parents, trial.case, self._random)
 
     def fill_up(self, was_offered: Callable[[Case], bool]) -> None:

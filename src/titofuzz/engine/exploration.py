@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import IntEnum
-from itertools import combinations
+from itertools import combinations, islice
 from random import Random
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ _GUESSES_PER_EXAMPLE = 10
 _MAX_PARENTS = 2_000
 _MAX_REMEMBERED = 2_000_000
 _BATCH_CASES, _TIMED_BATCH_CASES = 1_500, 50
-_BATCH_CHARS = 10_000_000
+_BATCH_CHARS = 30_000_000
 """The renders of a batch are held until every cell has had it."""
 
 
@@ -43,6 +43,8 @@ class Candidate(NamedTuple):
     trial: Trial
     novelty: Novelty = Novelty.BRANCH
     can_breed: bool = False
+    is_repeat: bool = False
+    """It may come up again, so it is not counted."""
 
 
 class Explorer:
@@ -96,10 +98,13 @@ class Explorer:
                 candidate.trial.release()
 
     def _first_cases(self, stored: Iterable[Case], rungs: Iterator[Case]) -> Iterator[Candidate]:
-        for case in stored:
-            yield from self.offer(case, thorough=True)
-        for _, case in zip(range(_THOROUGH_RUNGS), rungs, strict=False):
-            yield from self.offer(case, thorough=case.tools is None)
+        cases = islice(rungs, _THOROUGH_RUNGS)
+        smallest = [it for case in cases for it in self.offer(case, thorough=case.tools is None)]
+        # These steer nothing, so that a seed gives the same cases with a baseline as without.
+        for case in filter(is_valid, stored):
+            self.pulse()
+            yield Candidate(Trial(self.model, case, thorough=True), is_repeat=True)
+        yield from smallest
 
     def _main_cases(
         self, rungs: Iterator[Case], sketches: Iterable[Sketch], carried: Iterable[Case]
@@ -152,7 +157,8 @@ class Explorer:
     def _novelty(self, trial: Trial, path: frozenset[int]) -> Novelty:
         parts = tuple([(part.shape, len(part.slots)) for part in trial.parts])
         shape = (path, trial.traits, repr(trial.case.kwargs), parts)
-        if not trial.thorough and (like := self._shapes.get(shape)):
+        # A render that was remembered has left no path.
+        if path and not trial.thorough and (like := self._shapes.get(shape)):
             trial.like = like
             return Novelty.VALUE
         self._shapes[shape] = trial
