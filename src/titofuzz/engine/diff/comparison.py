@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher, get_close_matches
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
@@ -85,6 +85,12 @@ _MAX_REMEMBERED = 20_000
 _CONTEXT_CHARS = 12
 
 
+@lru_cache(maxsize=8)
+def _places_by_instruction(_: Template) -> dict[int, Place]:
+    """Python finds a frame's line by reading its function's line table from the start."""
+    return {}
+
+
 class Version:
     """One side's render of a case."""
 
@@ -113,8 +119,14 @@ class Version:
     def _writes(self) -> tuple[list[int], list[Place]]:
         """Where each write ends, and its place. A full trace also watches every read, at four times the cost."""
         chunks: Any = self.template.chunks(self.model.renderer.variables(self.rendered.case, self.rendered.prompt))
-        writes = [(len(text), self.template.place_of(chunks.gi_frame.f_lineno)) for text in chunks]
-        return list(accumulate(size for size, _ in writes)), [*(place for _, place in writes), self.template.places[-1]]
+        frame, known = chunks.gi_frame, _places_by_instruction(self.template)
+        sizes, places = [], []
+        for text in chunks:
+            if frame.f_lasti not in known:
+                known[frame.f_lasti] = self.template.place_of(frame.f_lineno)
+            sizes.append(len(text))
+            places.append(known[frame.f_lasti])
+        return list(accumulate(sizes)), [*places, self.template.places[-1]]
 
     def place_at(self, offset: int) -> Place:
         ends, places = self._writes
