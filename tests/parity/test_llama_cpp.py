@@ -99,6 +99,19 @@ def test_a_request_that_crashes_it_is_a_finding(template_file, compare):
     assert result.cases == 2
 
 
+def test_of_requests_that_are_sent_ahead_only_one_is_blamed_for_a_crash():
+    trap = "{% macro again() %}{{ again() }}{% endmacro %}{% if messages[0].content == '#' %}{{ again() }}{% endif %}"
+    tokenizer = titofuzz.load_model("builtin:chatml").tokenizer
+    tokenizer.chat_template = trap + CHATML
+    engine, texts = connect("llama.cpp", tokenizer), [*map(str, range(20)), "#", *map(str, range(20, 40))]
+    requests = [{"messages": [say("user", text)]} for text in texts]
+    engine.expect(requests)
+    prompts = list(map(engine.prompt, requests))
+    assert [text for text, it in zip(texts, prompts, strict=True) if it.crashed] == ["#"]
+    assert all(it.crashed or f"user\n{text}<" in it.text for text, it in zip(texts, prompts, strict=True))
+    assert any(it.asked for it in prompts)
+
+
 def test_a_server_that_is_killed_is_not_the_requests_fault():
     engine = connect("llama.cpp", titofuzz.load_model("builtin:chatml").tokenizer)
     (server,) = servers_below()

@@ -17,6 +17,8 @@ DEADLINE_SECONDS = 30.0
 """For one request, with its retries. A worker may wait for twice as long."""
 MAX_ANSWER_BYTES = 20_000_000
 _FIRST_PAUSE_SECONDS = 0.25
+_MAX_CONNECTIONS = 4
+"""Only a server that titofuzz has started gets more than one."""
 _BUSY = (429, 503)
 _ABOUT_THE_REQUEST = (400, 422, 500, 501)
 """llama.cpp answers 500 when a template raises."""
@@ -53,7 +55,7 @@ class Client:
                 raise EngineError(f"{key_variable} holds characters that an HTTP header cannot")
             self._headers["Authorization"] = f"Bearer {key}"
             self._secrets, self._curl_login = [key], f'-H "Authorization: Bearer ${key_variable}"'
-        self._pool = urllib3.PoolManager(num_pools=1, retries=False)
+        self._pool = urllib3.PoolManager(num_pools=1, maxsize=_MAX_CONNECTIONS, retries=False)
 
     def send(self, path: str, body: dict[str, Any] | None = None) -> Answer:
         """A POST, or without a body a GET."""

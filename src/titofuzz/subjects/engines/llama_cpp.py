@@ -10,11 +10,15 @@ import subprocess
 import tempfile
 import time
 import weakref
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from titofuzz.data.case import to_json
 from titofuzz.data.engine_choice import LLAMA_CPP
 from titofuzz.models.gguf_file import GgufFile, read_gguf
 from titofuzz.models.gguf_stub import NO_TOKEN, write_stub
@@ -27,6 +31,8 @@ _OPTIONS = "--host 127.0.0.1 --jinja -c 256 -np 1 -t 1 --device none --no-warmup
 _FLAGS = {"variable": "--chat-template-kwargs {json}"}
 _MAX_RESTARTS = 100
 """Shrinking a request that crashes the server takes a few dozen."""
+_AT_ONCE = 2
+"""The server works out a parser for the template on every request, which takes most of a search's time."""
 _ERROR_IN_LOG = re.compile(r"(?:error|assert\w*)\b.*", re.IGNORECASE)
 
 
@@ -99,6 +105,10 @@ class OwnLlamaCpp(Engine):
         self.version = self._server.api.version
         self.special_tokens = {name: it.replace(NO_TOKEN, "") for name, it in self._server.api.special_tokens.items()}
 
+    def expect(self, requests: Iterable[Request]) -> None:
+        for request in () if self._load_error else requests:
+            self._server.begin(request)
+
     def prompt(self, request: Request) -> Prompt:
         if self._load_error:
             return Prompt(error=self._load_error)
@@ -108,7 +118,7 @@ class OwnLlamaCpp(Engine):
             if self._server.has_exited():
                 self._restart()
             try:
-                prompt = self._server.api.prompt(request)
+                prompt = self._server.prompt(request)
                 return replace(prompt, text=prompt.text and prompt.text.replace(NO_TOKEN, ""))
             except DisconnectedError:
                 if not self._server.has_exited(patience=5):
@@ -168,7 +178,9 @@ class _Server:
         except OSError as error:
             self._log.close()
             raise EngineError(f"{program} does not run: {error.strerror}; {_INSTALL}") from None
-        self.stop = weakref.finalize(self, _kill, self._process, self._log)
+        self._threads = ThreadPoolExecutor(_AT_ONCE)
+        self._begun: dict[str, Future[Prompt]] = {}
+        self.stop = weakref.finalize(self, _kill, self._process, self._log, self._threads)
         try:
             self.api = self._connect(f"http://127.0.0.1:{port}", compares_ids, key)
             if self.api.properties.get("model_path") != str(stub):
@@ -176,6 +188,15 @@ class _Server:
         except BaseException:
             self.stop()
             raise
+
+    def begin(self, request: Request) -> None:
+        if (key := to_json(request)) not in self._begun and not self.has_exited():
+            self._begun[key] = self._threads.submit(_timed, self.api, request)
+
+    def prompt(self, request: Request) -> Prompt:
+        """What was begun ends with this process, so a request that is tried on a fresh one is alone there."""
+        begun = self._begun.pop(to_json(request), None)
+        return begun.result() if begun and not begun.cancel() else self.api.prompt(request)
 
     def has_exited(self, patience: float = 0) -> bool:
         with suppress(subprocess.TimeoutExpired):
@@ -200,7 +221,13 @@ class _Server:
         raise _ExitedError(self.last_words())
 
 
-def _kill(process: subprocess.Popen[bytes], log: Any) -> None:
+def _timed(api: RemoteLlamaCpp, request: Request) -> Prompt:
+    start, prompt = datetime.now(UTC), api.prompt(request)
+    return replace(prompt, asked=(start, datetime.now(UTC)))
+
+
+def _kill(process: subprocess.Popen[bytes], log: Any, threads: ThreadPoolExecutor) -> None:
+    threads.shutdown(wait=False, cancel_futures=True)
     process.kill()
     process.wait()
     log.close()

@@ -1,8 +1,9 @@
 """What the parity property asks of a serving engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from titofuzz.errors import TitofuzzError
@@ -26,6 +27,8 @@ class Prompt:
     error: str | None = None
     crashed: bool = False
     """The request ended the server's process."""
+    asked: tuple[datetime, datetime] | None = field(default=None, compare=False)
+    """When the request went out and came back, if that was ahead of time. A template may read the clock."""
 
 
 class Engine(ABC):
@@ -41,6 +44,9 @@ class Engine(ABC):
     @abstractmethod
     def prompt(self, request: Request) -> Prompt:
         """Builds the prompt, with the generation prompt at its end, and generates nothing."""
+
+    def expect(self, requests: Iterable[Request]) -> None:  # noqa: B027
+        """These will be asked for, in this order. An engine that serves nobody else may start on them."""
 
     def commands(self, request: Request) -> list[str]:
         """Shell commands that show the prompt without titofuzz."""
