@@ -1,16 +1,20 @@
 """What a worker does with one model: search it, edit it, and search the result, until no objection is left."""
 
+import filecmp
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from titofuzz.data.case import to_json
 from titofuzz.data.spec import ModelSpec, Settings
+from titofuzz.engine.forks import FileReader
 from titofuzz.engine.job import load_guarded
 from titofuzz.engine.pool import LOADING_SECONDS
 from titofuzz.engine.run import properties_for
+from titofuzz.engine.sharing import can_share
 from titofuzz.engine.worker import Link
 from titofuzz.errors import LoadError
 from titofuzz.format.response_template import NoParser, derive
@@ -20,7 +24,7 @@ from titofuzz.properties import select_properties
 from titofuzz.repair import editing, folders, proof
 from titofuzz.repair.config import CONFIG_REPAIRS, DROP, put
 from titofuzz.repair.editing import Draft
-from titofuzz.repair.proof import Objection, Searched
+from titofuzz.repair.proof import Objection, Searched, SearchedOnTwoCores
 from titofuzz.repair.steps import Ask
 from titofuzz.repair.variants import with_templates
 from titofuzz.reports.repair import Fixed, Parser, Patch
@@ -40,16 +44,22 @@ class FixModel:
     """Pickled: for the search of the original, and for that of the result."""
     folder: Path
     """Where the result is put together."""
+    wants_only_template: bool = False
+    """The caller keeps its own tokenizer, so none is handed over."""
 
     def __call__(self, link: Link) -> Fixed:
-        return _Fixing(self, link).finish()
+        with closing(FileReader()) as reader:
+            return _Fixing(self, link, reader).finish()
 
 
 class _Fixing:
-    def __init__(self, job: FixModel, link: Link) -> None:
+    def __init__(self, job: FixModel, link: Link, reader: FileReader) -> None:
         self.job, self.link = job, link
-        self.before = self._search(load_guarded(job.spec, link), 0)
-        self.model = self.before.model
+        self._properties = properties_for(job.spec, select_properties(()))
+        self._is_shared = job.settings.spare_core and can_share(job.spec, self._properties)
+        self.model = load_guarded(job.spec, link, reader.start if self._is_shared else lambda _: None)
+        reader.lend_to(self.model)
+        self.before = self._search(self.model, 0)
         self._objections: Counter[str] = Counter()
         self._guarded: dict[str, list[Ask]] = defaultdict(list)
         self._dropped: dict[str, str] = {}
@@ -110,13 +120,14 @@ class _Fixing:
     def _write_and_search(self, drafts: dict[str, Draft]) -> tuple[list[Patch], Parser, Searched]:
         """What is searched is the folder as it will be handed over, loaded as a user loads it."""
         model, folder, origin = self.model, self.job.folder, self.model.origin.folder
+        origin = None if self.job.wants_only_template else origin
         self.link.begin("loading", LOADING_SECONDS)
         named = model.tokenizer.chat_template if isinstance(model.tokenizer.chat_template, dict) else {}
         texts = {name: draft.text for name, draft in drafts.items()}
         folders.stage(folder, origin, named | texts)
         edited = with_templates(model, texts) if named else drafts["default"].model()
         settings = list(self._configure(edited)) if origin else []
-        parser = self._add_parser(edited)
+        parser = Parser() if self.job.wants_only_template else self._add_parser(edited)
         if not origin:  # There is no tokenizer in the folder, so the template keeps the vocabulary that it had.
             return settings, parser, self._search(edited, 1)
         spec = replace(self.job.spec, source=str(folder), revision=None, subfolder=None, template=None)
@@ -151,10 +162,19 @@ class _Fixing:
         return parser
 
     def _search(self, model: Model, round: int) -> Searched:
+        if round and _has_same_tokenizer_file(self.model, model):
+            model.encode_as_file = self.model.encode_as_file  # Reading it takes as long as loading the model.
         settings = replace(self.job.settings, seed=self.job.settings.seed + round)
-        properties = properties_for(model.spec, select_properties(()))
         stored = [self.before.case_of(it) for _, it in self.before.findings] if round else []
-        return Searched(model, properties, settings, pickle.loads(self.job.sketches[round]), self.link.pulse, stored)
+        kind = SearchedOnTwoCores if self._is_shared else Searched
+        return kind(model, self._properties, settings, pickle.loads(self.job.sketches[round]), self.link.pulse, stored)
+
+
+def _has_same_tokenizer_file(old: Model, new: Model) -> bool:
+    files = [it.origin.folder / "tokenizer.json" for it in (old, new) if it.origin.folder]
+    if len(files) < 2 or type(old.tokenizer) is not type(new.tokenizer) or not all(map(Path.exists, files)):
+        return False
+    return filecmp.cmp(files[0], files[1], shallow=False)
 
 
 def _template_patches(drafts: dict[str, Draft]) -> Iterator[Patch]:

@@ -14,6 +14,7 @@ from titofuzz.engine.cell import Cell
 from titofuzz.engine.exploration import Candidate
 from titofuzz.engine.job import record_of
 from titofuzz.engine.search import Search
+from titofuzz.engine.sharing import SharedSearch
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial
 from titofuzz.repair.editing import Draft
@@ -42,13 +43,20 @@ class Searched(Search):
         self.found = self.run(sketches, stored)
         self.corpus = self.explorer.corpus
         self.cases |= {case.key(): case for case in self.corpus}
+        self.unchecked = {it.property for it in self.found if it.status == "unchecked"}
         record = record_of(model)
         self.record = replace(record, verdicts=verdicts_of(record, self.found))
         self.findings = [(it.property, found) for it in self.found for found in it.findings]
 
+    def _start(self, batches: Iterator[list[Candidate]]) -> list[Cell]:
+        return super()._start(map(self._kept, batches))
+
     def _work(self, cells: Iterable[Cell], batch: Sequence[Candidate]) -> None:
+        super()._work(cells, self._kept(batch))
+
+    def _kept[Batch: Sequence[Candidate]](self, batch: Batch) -> Batch:
         self.cases |= {it.trial.case.key(): it.trial.case for it in batch}
-        super()._work(cells, batch)
+        return batch
 
     def case_of(self, finding: Finding) -> Case:
         return without_keywords(finding.case, self.model.kwargs)
@@ -56,9 +64,13 @@ class Searched(Search):
     def kinds_shown(self, property: str, case: Case) -> set[str]:
         """The faults that one case shows on this model."""
         (cell,) = (it for it in self.cells if it.property.name == property)
-        if not cell.is_open or not is_valid(case):
+        if not cell.is_open or property in self.unchecked or not is_valid(case):
             return set()
         return {it.fault.kind for it in cell.property.outcomes(Trial(self.model, case, thorough=True)) if it}
+
+
+class SearchedOnTwoCores(Searched, SharedSearch):
+    pass
 
 
 class Objection(NamedTuple):
@@ -112,7 +124,9 @@ def closed_findings(before: Searched, after: Searched, drafts: Mapping[str, Draf
     """Each repair with the id of a finding that it closes: the new search lacks it, and its case no longer shows it."""
     standing = {finding.id for _, finding in after.findings}
     for property, finding in before.findings:
-        if finding.id in standing or finding.kind in after.kinds_shown(property, before.case_of(finding)):
+        if finding.id in standing or property in after.unchecked:
+            continue
+        if finding.kind in after.kinds_shown(property, before.case_of(finding)):
             continue
         if repair := cause_of(before, after, drafts, property, finding):
             yield repair, finding.id

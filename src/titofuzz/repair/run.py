@@ -24,13 +24,18 @@ from titofuzz.runtime.formats import format_for
 
 
 def fix_models(
-    specs: Sequence[ModelSpec], repairs: Collection[str], settings: Settings
+    specs: Sequence[ModelSpec], repairs: Collection[str], settings: Settings, only_templates: bool = False
 ) -> Generator[tuple[int, Fixed | TitofuzzError, Path], None, None]:
     """As each model finishes: its number, the outcome, and the new folder, which lasts until the next is asked for."""
-    jobs = min(settings.jobs or default_jobs(), len(specs))
+    cores = settings.jobs or default_jobs()
+    jobs = min(cores, len(specs))
+    settings = replace(settings, spare_core=cores >= 2 * jobs)
     with tempfile.TemporaryDirectory(prefix="titofuzz-fix-") as scratch, Pool(jobs) as pool:
         sketches = [drawn_afresh(replace(settings, seed=settings.seed + it)) for it in (0, 1)]
-        tasks = [FixModel(it, repairs, settings, sketches, Path(scratch, str(n))) for n, it in enumerate(specs)]
+        tasks = [
+            FixModel(it, repairs, settings, sketches, Path(scratch, str(n)), only_templates)
+            for n, it in enumerate(specs)
+        ]
         for number, _, outcome in pool.run(tasks):
             yield number, outcome, tasks[number].folder
             shutil.rmtree(tasks[number].folder, ignore_errors=True)
@@ -53,7 +58,7 @@ def training_template(
         source = Path(folder, "to-repair.jinja")
         source.write_text(tokenizer.get_chat_template(chat_template), encoding="utf-8", newline="")
         spec = ModelSpec("the tokenizer", folder, template=str(source), stop_tokens=stops or None)
-        with closing(fix_models([spec], repairs, Settings())) as outcomes:
+        with closing(fix_models([spec], repairs, Settings(), only_templates=True)) as outcomes:
             _, fixed, staged = next(outcomes)
             if isinstance(fixed, TitofuzzError):
                 raise fixed
