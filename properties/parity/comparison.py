@@ -1,6 +1,6 @@
 """Sends conversations to a model's engine, and tells how each prompt differs from that of transformers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -79,6 +79,10 @@ class Comparer:
             self._done[key] = self._compare(case, request)
         return self._done[key]
 
+    def expect(self, cases: Iterable[Case]) -> None:
+        asked = ((case.key(), request_for(case, self._model)) for case in cases)
+        served(self._model).engine.expect(it for key, it in asked if (key, to_json(it)) not in self._done)
+
     def _hold_fixed(self, simplest: Comparison) -> None:
         """What differs in the simplest prompt is one finding, wherever else it shows."""
         if explainer := simplest.explainer:
@@ -94,7 +98,7 @@ class Comparer:
             plain = model.render(case, True)
             fault = faults.CRASHES if prompt.crashed else faults.REFUSES if plain.ok else None
             return Comparison(case, request, prompt, plain, [Difference(fault)] if fault else [])
-        explainer = Explainer(model, engine, case, prompt, (start, datetime.now(UTC)))
+        explainer = Explainer(model, engine, case, prompt, prompt.asked or (start, datetime.now(UTC)))
         rewrites = explainer.explain(self._known.values())
         differences = list(self._differences(explainer, rewrites, prompt))
         # A rewrite that gets past a refusal, and still leaves another text, is not what the engine did.
