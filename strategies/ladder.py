@@ -61,10 +61,12 @@ def ladder(dialect: Dialect) -> Iterator[Case]:
         yield Case(case.messages, case.tools, dict([ours, theirs]))
     for width in sorted({8, *(number + 1 for number in dialect.numbers if 8 <= number <= _MAX_DEPTH)})[:3]:
         yield fit(_wide(width), dialect)
-    bases = [conversation("ua"), conversation("suau"), conversation("u1a", tools=True, reasoning=True)]
-    bases = [fit(base, dialect) for base in (*bases, conversation("u2", tools=needs_tools))]
+    with_calls = [conversation("u1a", tools=True, reasoning=True), conversation("u2", tools=needs_tools)]
     for twist in TWISTS.values():
-        yield from () if twist.is_bulky else _twisted(twist, bases, dialect)
+        # A hard text is tried in a reply that has become history, which every property has something to say about.
+        chats = map(conversation, ("uau", "sua") if twist.is_of_texts else ("ua", "suau"))
+        bases = [] if twist.is_bulky else [fit(base, dialect) for base in (*chats, *with_calls)]
+        yield from _twisted(twist, bases, dialect)
     # An id can only be mistaken for an earlier one in a second round.
     yield from _twisted(TWISTS["call-id"], [fit(conversation("u11", tools=needs_tools), dialect)], dialect)
 
@@ -101,7 +103,7 @@ def _twisted(twist: Twist, bases: list[Case], dialect: Dialect) -> Iterator[Case
     seen: set[tuple[object, ...]] = set()
     for number, base in enumerate(bases):
         for path in twist.sites(base):
-            kind = (number, path) if len(path) == 1 else _kind_of_site(base, path)
+            kind = (number, path) if len(path) == 1 else _kind_of_site(base, path, twist.is_of_texts)
             if kind not in seen:
                 seen.add(kind)
                 most = _VALUES_IN_FIRST_BASE if number == 0 else twist.in_ladder or _VALUES_PER_SITE[twist.tier]
@@ -109,6 +111,12 @@ def _twisted(twist: Twist, bases: list[Case], dialect: Dialect) -> Iterator[Case
                     yield base.put(path, value)
 
 
-def _kind_of_site(case: Case, path: Path) -> tuple[object, ...]:
+def _kind_of_site(case: Case, path: Path, is_text: bool) -> tuple[object, ...]:
     message = case.messages[path[1]] if path[0] == "messages" else {}
-    return (message.get("role"), "tool_calls" in message, *(step for step in path if isinstance(step, str)))
+    is_final_reply = is_text and message.get("role") == "assistant" and message is case.messages[-1]
+    return (
+        message.get("role"),
+        "tool_calls" in message,
+        is_final_reply,
+        *(step for step in path if isinstance(step, str)),
+    )

@@ -57,17 +57,21 @@ def mask(trial: Trial) -> Outcomes:
     counts = range(1, len(trial.turns) + 1)
     for count in counts[-1:] if trial.scope.is_own_data else trial.some(counts):
         turns = trial.turns[:count]
-        closed, expected = turns[-1].closed, reference_mask(turns)
-        if 1 not in expected:
+        closed, last = turns[-1].closed, turns[-1]
+        has_mask = function or model.renderer.template_for(closed.case).has_generation_tags
+        # With no mask to compare, it is enough to know that something should be trained.
+        is_known = not has_mask and last.extends_prompt and len(closed.ids) > len(last.prompt.ids)
+        expected = [] if is_known else reference_mask(turns)
+        if not is_known and 1 not in expected:
             continue
         if function:
-            yield from function_outcomes(function, turns[-1], expected)
+            yield from function_outcomes(function, last, expected)
             continue
         # transformers gives no mask for sanitized ids: with a mask, it leaves the input as it is.
         if model.renderer.sanitizes and closed.ids != model.encode(closed.text):
             continue
         ask = _ASK.format(end=len(closed.case.messages))
-        if not model.renderer.template_for(closed.case).has_generation_tags:
+        if not has_mask:
             yield Violation(NO_TAGS, script=ask + 'assert any(output["assistant_masks"]), "no token is trained"')
             continue
         # What transformers does with the spans does not depend on the history, so short cases are enough to test that.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from titofuzz.data.sequences import starts_with
 from titofuzz.properties.preconditions import lacks_later_turns, lacks_tool_rounds
 from titofuzz.properties.prefix.rewrites import Rewrite, after_appending
 from titofuzz.properties.registry import register_property
@@ -89,9 +90,8 @@ _AFTER_USER = _SHARED | {Rewrite.REASONING: OLD_REASONING, Rewrite.THINK_BLOCK: 
 )
 def tool_prefix(trial: Trial) -> Outcomes:
     """Appending a turn's tool results, all at once, keeps the ids before them, in every round."""
-    for turn in trial.turns:
-        if turn.following and all(message["role"] == "tool" for message in turn.following) and turn.next_prompt.ok:
-            yield _appended(turn, _AFTER_RESULT)
+    turns = [it for it in trial.turns if it.following and all(answer["role"] == "tool" for answer in it.following)]
+    yield from _kept(trial, turns, _AFTER_RESULT)
 
 
 @register_property(
@@ -103,9 +103,18 @@ def tool_prefix(trial: Trial) -> Outcomes:
 )
 def turn_prefix(trial: Trial) -> Outcomes:
     """Appending a user or system turn keeps the ids before it."""
-    for turn in trial.turns:
-        if turn.following and all(message["role"] != "tool" for message in turn.following) and turn.next_prompt.ok:
-            yield _appended(turn, _AFTER_USER)
+    turns = [it for it in trial.turns if it.following and all(answer["role"] != "tool" for answer in it.following)]
+    yield from _kept(trial, turns, _AFTER_USER)
+
+
+def _kept(trial: Trial, turns: list[Turn], faults: dict[Rewrite, Fault]) -> Outcomes:
+    """Every turn is compared. To say why one differs takes more renders, and a long case mostly repeats the reason."""
+    rendered = [turn for turn in turns if turn.next_prompt.ok]
+    rewritten = [turn for turn in rendered if not starts_with(turn.next_prompt.ids, turn.closed.ids)]
+    yield from [HELD] * (len(rendered) - len(rewritten))
+    explained = rewritten if trial.scope.is_own_data else [*trial.some(rewritten[:-1]), *rewritten[-1:]]
+    for turn in explained:
+        yield _appended(turn, faults)
 
 
 def _appended(turn: Turn, faults: dict[Rewrite, Fault]) -> Violation | None:

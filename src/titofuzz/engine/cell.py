@@ -65,8 +65,8 @@ class Cell:
         self._offered += sum(not it.is_repeat for it in batch)
         self._quota = max(self._quota, self._offered // _COSTLY_SHARE)
         ordered = sorted(batch, key=lambda it: it.novelty) if self._is_rationed else batch
-        for trial, novelty, can_breed, is_repeat in ordered:
-            if not self.is_open or (self._is_rationed and novelty > Novelty.BRANCH and self.cases >= self._quota):
+        for trial, novelty, can_breed, is_repeat in ordered if self.is_open else ():
+            if self._is_rationed and novelty > Novelty.BRANCH and self.cases >= self._quota:
                 return
             if self.check(trial, is_repeat) and can_breed:
                 keep_some(self._parents, trial.case, self._random)
@@ -91,7 +91,7 @@ class Cell:
     def check(self, trial: Trial, is_repeat: bool = False) -> bool:
         """Whether the property asserted anything on this case. One that it may have had before is not counted."""
         property, asserted = self.property, False
-        if not self.is_open or not (property.any_feature or trial.is_supported):
+        if self.inapplicable or self.failure or not (property.any_feature or trial.is_supported):
             return False
         if property.is_exhaustive and not trial.thorough:  # Its own cases are, and so are stored counterexamples.
             return False
