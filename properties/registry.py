@@ -41,6 +41,8 @@ class Property:
     """Its own cases are all that it needs, so it gets no others."""
     is_costly: bool = False
     """It is slow, and hardly depends on what the texts say. It gets its examples, the most novel first, and no more."""
+    foresee: Callable[[Model, Iterable[Case]], None] | None = None
+    """Where a core is spare, it is told which cases come next, so that another process can start on them."""
 
     @property
     def definition(self) -> str:
@@ -96,6 +98,7 @@ def register_property[Check: Callable[[Trial], Any]](
     own_cases: Callable[[Model], Iterable[Case]] | None = None,
     is_exhaustive: bool = False,
     is_costly: bool = False,
+    foresee: Callable[[Model, Iterable[Case]], None] | None = None,
 ) -> Callable[[Check], Check]:
     """Register a function of a `Trial`. It uses `assert`, returns a bool, or yields `HELD` and `Violation`s."""
 
@@ -116,6 +119,7 @@ def register_property[Check: Callable[[Trial], Any]](
             own_cases,
             is_exhaustive,
             is_costly,
+            foresee,
         )
         return check
 

@@ -2,8 +2,8 @@
 
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
 
@@ -64,6 +64,7 @@ class Cell:
         """A costly property takes the most novel cases first. It stops at its quota, which each finding raises."""
         self._offered += sum(not it.is_repeat for it in batch)
         self._quota = max(self._quota, self._offered // _COSTLY_SHARE)
+        self._announce(it.trial.case for it in batch)
         ordered = sorted(batch, key=lambda it: it.novelty) if self._is_rationed else batch
         for trial, novelty, can_breed, is_repeat in ordered if self.is_open else ():
             if self._is_rationed and novelty > Novelty.BRANCH and self.cases >= self._quota:
@@ -74,7 +75,9 @@ class Cell:
     def fill_up(self, was_offered: Callable[[Case], bool]) -> None:
         """The property's own cases. Then, if few cases applied to it, mutants of those that did."""
         own_cases, random, seen = self.property.own_cases, self._random, set[bytes]()
-        for case in own_cases(self.model) if own_cases and self.is_open else ():
+        own = list(own_cases(self.model)) if own_cases and self.is_open else []
+        self._announce(filter(is_valid, own))
+        for case in own:
             if case.key() not in seen and is_valid(case):
                 seen.add(case.key())
                 self.check(Trial(self.model, case, thorough=True), is_repeat=was_offered(case))
@@ -87,6 +90,16 @@ class Cell:
                 if self.check(trial := Trial(self.model, case)) and trial.is_supported:
                     keep_some(self._parents, case, random)
                 trial.release()
+
+    def _announce(self, cases: Iterable[Case]) -> None:
+        def pulsed() -> Iterator[Case]:
+            for case in cases:
+                self._pulse()
+                yield case
+
+        if self.property.foresee and self.settings.spare_core and self.is_open:
+            with suppress(Exception):  # Checking the case will meet the same error, and report it.
+                self.property.foresee(self.model, pulsed())
 
     def check(self, trial: Trial, is_repeat: bool = False) -> bool:
         """Whether the property asserted anything on this case. One that it may have had before is not counted."""
