@@ -1,5 +1,6 @@
 """The parity property."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from titofuzz.data.case import Case
@@ -29,6 +30,10 @@ def _connect(model: Model) -> None:
         served(model)
 
 
+def _send_ahead(model: Model, cases: Iterable[Case]) -> None:
+    comparer(model).expect(filter(None, (_to_send(model, case) for case in cases)))
+
+
 def _what_was_compared(model: Model) -> str | None:
     return comparer(model).summary
 
@@ -43,12 +48,12 @@ def _what_was_compared(model: Model) -> str | None:
     prepare=_connect,
     remark=_what_was_compared,
     own_cases=own_cases,
+    foresee=_send_ahead,
 )
 def parity(trial: Trial) -> Outcomes:
     """The engine builds the same prompt as transformers, or refuses what transformers refuses. It needs --engine."""
     model = trial.model
-    case = sendable(trial.case, model)
-    if case is None or _is_too_long(model, case):
+    if (case := _to_send(model, trial.case)) is None:
         return
     comparison = comparer(model).compare(case, request_for(case, model))
     for difference in comparison.differences:
@@ -76,6 +81,11 @@ def _under_other_names(model: Model, comparison: Comparison, thorough: bool) -> 
 @per_model
 def _tried_under_other_names(_: Model) -> set[tuple[tuple[str, bool], ...]]:
     return set()
+
+
+def _to_send(model: Model, case: Case) -> Case | None:
+    complete = sendable(case, model)
+    return None if complete is None or _is_too_long(model, complete) else complete
 
 
 def _is_too_long(model: Model, case: Case) -> bool:
