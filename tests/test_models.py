@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jinja2 import TemplateError, UndefinedError
+from tokenizers import normalizers
 
 import titofuzz
 from titofuzz.errors import LoadError
@@ -44,6 +45,19 @@ def test_built_in_models_give_the_ids_of_transformers(name, template_file):
 @pytest.mark.parametrize("name", ["llama2", "mistral-v0.3", "phi3", "deepseek-v3", "llama3.1", "smollm2"])
 def test_real_tokenizers_give_the_ids_of_transformers(data, name):
     assert_same_as_transformers(titofuzz.load_model(data / "zoo" / name), 40)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_same"),
+    [("Word", "word", True), ("word", "ward", False), ("a b", "a  b", False), ("e\u0301", "\xe9", True)],
+)
+def test_long_texts_give_the_same_ids_only_if_the_tokenizer_says_so(ours, theirs, is_same):
+    tokenizer = titofuzz.load_model("builtin:chatml").tokenizer
+    tokenizer.backend_tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
+    model, filler = titofuzz.Model(tokenizer), " some more text " * 40
+    cases = [titofuzz.Case([{"role": "user", "content": filler + it + filler}]) for it in (ours, theirs)]
+    assert (model.apply(cases[0]) == model.apply(cases[1])) == is_same
+    assert model.gives_same_ids(*map(model.render, cases)) == is_same
 
 
 def test_the_reference_vocabulary_is_512_entries_and_four_reserved_tokens():

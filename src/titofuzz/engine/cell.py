@@ -74,19 +74,22 @@ class Cell:
 
     def fill_up(self, was_offered: Callable[[Case], bool]) -> None:
         """The property's own cases. Then, if few cases applied to it, mutants of those that did."""
-        own_cases, random, seen = self.property.own_cases, self._random, set[bytes]()
-        own = list(own_cases(self.model)) if own_cases and self.is_open else []
-        self._announce(filter(is_valid, own))
+        own_cases, random, seen = self.property.own_cases, self._random, set[int]()
+
+        def is_fresh(case: Case) -> bool:
+            known = len(seen)
+            seen.add(hash(case.key()))
+            return len(seen) > known and is_valid(case)
+
+        own = list(filter(is_fresh, own_cases(self.model))) if own_cases and self.is_open else []
+        self._announce(own)
         for case in own:
-            if case.key() not in seen and is_valid(case):
-                seen.add(case.key())
-                self.check(Trial(self.model, case, thorough=True), is_repeat=was_offered(case))
+            self.check(Trial(self.model, case, thorough=True), is_repeat=was_offered(case))
         for _ in range(0 if self.property.is_exhaustive else self.settings.examples * _TRIES_PER_EXAMPLE):
             if not self.is_open or not self._parents or self.cases >= self.settings.examples:
                 return
             case = mutate(random.choice(self._parents), random.choice(self._parents), self.model.dialect, random)
-            if case.key() not in seen and not was_offered(case) and is_valid(case):
-                seen.add(case.key())
+            if is_fresh(case) and not was_offered(case):
                 if self.check(trial := Trial(self.model, case)) and trial.is_supported:
                     keep_some(self._parents, case, random)
                 trial.release()

@@ -66,7 +66,8 @@ class Vocabulary:
 
         Whitespace and marks are left aside, since a tokenizer's treatment of those may depend on what is far off.
         """
-        if len(ours) < _LONG_TEXT:
+        # Other models may give up on a whole word for what stands in another part of it.
+        if len(ours) < _LONG_TEXT or type(self._backend.model).__name__ != "BPE":
             return False
         start = shared_length(ours, theirs)
         end = shared_length(ours[start:][::-1], theirs[start:][::-1])
