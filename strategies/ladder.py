@@ -9,7 +9,7 @@ from string import ascii_lowercase
 
 from titofuzz.data.case import Case, Message, Path
 from titofuzz.data.messages import make_call, make_result, make_tool, say
-from titofuzz.format.dialect import Dialect
+from titofuzz.format.dialect import Dialect, Support
 from titofuzz.strategies.sketch import fit
 from titofuzz.strategies.twists import TWISTS, Twist
 
@@ -56,19 +56,31 @@ def ladder(dialect: Dialect) -> Iterator[Case]:
         for reasoning in (False, True):
             case = fit(conversation(shape, tools="1" in shape, reasoning=reasoning), dialect)
             yield case.put(("kwargs", name), value)
+    for name, value in dialect.switches:
+        yield fit(conversation("u1au", tools=needs_tools, preamble=True), dialect).put(("kwargs", name), value)
     for ours, theirs in islice((it for it in combinations(dialect.switches, 2) if it[0][0] != it[1][0]), _MAX_PAIRS):
         case = fit(conversation("su1a", tools=True, reasoning=True), dialect)
         yield Case(case.messages, case.tools, dict([ours, theirs]))
+    yield fit(_with_same_calls(conversation("u2", tools=needs_tools)), dialect)
     for width in sorted({8, *(number + 1 for number in dialect.numbers if 8 <= number <= _MAX_DEPTH)})[:3]:
         yield fit(_wide(width), dialect)
     with_calls = [conversation("u1a", tools=True, reasoning=True), conversation("u2", tools=needs_tools)]
+    for_order = [fit(base, dialect) for base in (conversation("ua"), conversation("suau"), *with_calls)]
+    # One message is twisted where it has become history, which every property has something to say about.
+    for_message = [fit(base, dialect) for base in (conversation("uau"), conversation("sua"), *with_calls)]
     for twist in TWISTS.values():
-        # A hard text is tried in a reply that has become history, which every property has something to say about.
-        chats = map(conversation, ("uau", "sua") if twist.is_of_texts else ("ua", "suau"))
-        bases = [] if twist.is_bulky else [fit(base, dialect) for base in (*chats, *with_calls)]
-        yield from _twisted(twist, bases, dialect)
+        is_of_message = any(len(path) > 1 for path in twist.sites(for_order[0]))
+        bases = for_message if is_of_message and dialect.multi_turn is Support.SUPPORTED else for_order
+        yield from () if twist.is_bulky else _twisted(twist, bases, dialect)
     # An id can only be mistaken for an earlier one in a second round.
     yield from _twisted(TWISTS["call-id"], [fit(conversation("u11", tools=needs_tools), dialect)], dialect)
+
+
+def _with_same_calls(case: Case) -> Case:
+    """Two calls that differ only in their ids."""
+    calls = case.messages[1]["tool_calls"]
+    twice = case.put(("messages", 1, "tool_calls", 1, "function"), calls[0]["function"])
+    return twice.put(("messages", 3, "name"), calls[0]["function"]["name"])
 
 
 def _wide(width: int) -> Case:
@@ -103,7 +115,7 @@ def _twisted(twist: Twist, bases: list[Case], dialect: Dialect) -> Iterator[Case
     seen: set[tuple[object, ...]] = set()
     for number, base in enumerate(bases):
         for path in twist.sites(base):
-            kind = (number, path) if len(path) == 1 else _kind_of_site(base, path, twist.is_of_texts)
+            kind = (number, path) if len(path) == 1 else _kind_of_site(base, path)
             if kind not in seen:
                 seen.add(kind)
                 most = _VALUES_IN_FIRST_BASE if number == 0 else twist.in_ladder or _VALUES_PER_SITE[twist.tier]
@@ -111,9 +123,9 @@ def _twisted(twist: Twist, bases: list[Case], dialect: Dialect) -> Iterator[Case
                     yield base.put(path, value)
 
 
-def _kind_of_site(case: Case, path: Path, is_text: bool) -> tuple[object, ...]:
+def _kind_of_site(case: Case, path: Path) -> tuple[object, ...]:
     message = case.messages[path[1]] if path[0] == "messages" else {}
-    is_final_reply = is_text and message.get("role") == "assistant" and message is case.messages[-1]
+    is_final_reply = message.get("role") == "assistant" and message is case.messages[-1]
     return (
         message.get("role"),
         "tool_calls" in message,

@@ -47,10 +47,6 @@ class Twist:
     is_bulky: bool = False
     """It makes a case many times as costly. Only draws use it, since the ladder has such shapes of its own."""
 
-    @property
-    def is_of_texts(self) -> bool:
-        return self.sites is _texts
-
     def apply(self, case: Case, dialect: Dialect, site: int, value: int) -> Case:
         """Any two numbers pick a site and a value. A case with no place for the twist comes back as it is."""
         sites = self.sites(case)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from titofuzz import Model, Trial, load_model
+from titofuzz import Model, Trial, load_model, violations
 from titofuzz.models.sources import local_path
 from titofuzz.properties import select_properties
 from titofuzz.strategies.ladder import conversation
@@ -67,6 +67,12 @@ def added_tokens(**changes):
     """Those of the built-in model, with the call tags as ordinary tokens, and further flags on every token."""
     tokens = json.loads((local_path("builtin:chatml") / "tokenizer.json").read_text())["added_tokens"]
     return {"added_tokens": [it | {"special": "call" not in it["content"]} | changes for it in tokens]}
+
+
+def test_a_control_token_that_a_name_spells_is_no_markup_of_the_template(altered):
+    model = load_model(altered(tokenizer=added_tokens()))
+    case = conversation("uc").rename(("messages", 1, "tool_calls", 0, "function", "arguments", "x"), "<|im_start|>")
+    assert violations("tokenizer-config", model, case) == []
 
 
 TRUNCATION = {"direction": "Right", "max_length": 512, "strategy": "LongestFirst", "stride": 0}

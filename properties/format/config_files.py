@@ -112,6 +112,7 @@ def _markup_survives(turn: Turn, start: int, stop: int) -> Violation | None:
     """Only the markup of calls and reasoning counts, which a parser has to find."""
     model, ids = turn.model, turn.closed.ids
     special = [at for at in range(start, stop) if (token := model.added_tokens.get(ids[at])) and token.special]
+    special = [at for at in special if model.token_text(ids[at]) not in repr(turn.message)]  # A name may spell one.
     if not special or turn.is_text_only or (turn.shape == "call" and reasoning_of(turn.message)):
         return HELD
     script = _KEEPS_MARKUP.format(end=turn.index + 1, start=start, stop=stop)

@@ -123,13 +123,13 @@ def unbalanced(trial: Trial) -> Outcomes:
     for turn in trial.turns if _paired_tags(trial.model) and "marker-text" not in trial.traits else ():
         if not turn.extends_prompt or "<" in repr([turn.message, *turn.following]):
             continue
-        # Taking the generation prompt off spares two renders. Only if that leaves a lone tag are they made.
         ending, prompts = trial.framing.generation_prompt, (turn.prompt.text, turn.next_prompt.text)
-        if not trial.thorough and ending and prompts[0].endswith(ending):
-            answered = prompts[1].removesuffix(ending) if _has_results(turn) else ""
-            if answered != prompts[1] and not _lone_tag(turn, len(prompts[0]) - len(ending), answered):
-                continue
-        opened = shared_length(turn.prompt.text, trial.render(turn.index).text)
+        is_usual = bool(ending) and prompts[0].endswith(ending)
+        opened = len(prompts[0]) - len(ending) if is_usual else shared_length(prompts[0], trial.render(turn.index).text)
+        # Taking the generation prompt off spares a render. Only if that leaves a lone tag is it made.
+        answered = prompts[1].removesuffix(ending) if _has_results(turn) else ""
+        if not trial.thorough and answered != prompts[1] and not _lone_tag(turn, opened, answered):
+            continue
         if lone := _lone_tag(turn, opened, trial.render(turn.end).text if _has_results(turn) else ""):
             role, start, opening, closing = lone
             end, field = (turn.end, "content") if role == "tool" else (turn.index + 1, turn.shape)

@@ -97,8 +97,8 @@ class Attempt(NamedTuple):
 def unforgeable(trial: Trial) -> Outcomes:
     """No content, argument, key or name makes the ids of a differently structured conversation."""
     model, attempts = trial.model, list(_attempts(trial))
-    # An odd order of roles has few cases, so none of its attempts is left to chance.
-    is_rare = "role-order" in trial.traits or "late-system" in trial.traits
+    # These shapes have few short cases, so none of their attempts is left to chance.
+    is_rare = not trial.traits.isdisjoint(("role-order", "late-system", "parallel-calls"))
     for attempt in attempts if is_rare and len(trial.case.messages) <= 4 else trial.some(attempts):
         honest = trial.render(attempt.end)
         if not honest.ok:

@@ -37,7 +37,7 @@ def sample_roundtrip(trial: Trial) -> Outcomes:
     """
     turns = [it for it in trial.turns if trial.is_new(it.index) and (it.text_slot or it.shape == "call")]
     # A call without text can show only what holds for every model, and short cases are enough for that.
-    is_short = trial.thorough or (len(trial.case.messages) <= 3 and not trial.case.tools)
+    is_short = trial.thorough or len(trial.case.messages) <= (2 if trial.case.tools else 3)
     for turn in trial.some([turn for turn in turns if turn.text_slot or is_short]):
         if turn.frame and turn.text_slot:
             yield _text_survives(turn, *turn.frame)

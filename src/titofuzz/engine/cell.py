@@ -67,7 +67,7 @@ class Cell:
         self._announce(it.trial.case for it in batch)
         ordered = sorted(batch, key=lambda it: it.novelty) if self._is_rationed else batch
         for trial, novelty, can_breed, is_repeat in ordered if self.is_open else ():
-            if self._is_rationed and novelty > Novelty.BRANCH and self.cases >= self._quota:
+            if self._is_rationed and novelty > Novelty.FEATURE and self.cases >= self._quota:
                 return
             if self.check(trial, is_repeat) and can_breed:
                 keep_some(self._parents, trial.case, self._random)

@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 
 from titofuzz.data.case import Case
-from titofuzz.data.messages import is_valid
+from titofuzz.data.messages import calls_of, is_valid
 from titofuzz.data.spec import Settings
 from titofuzz.models.model import Model
 from titofuzz.properties import Trial
@@ -22,6 +22,7 @@ from titofuzz.strategies.traits import GUESSED
 _THOROUGH_RUNGS = 36
 """On the smallest cases every option is tried, so that what they show does not depend on luck."""
 _GUESSES_PER_EXAMPLE = 10
+_SHORT = 4
 _MAX_PARENTS = 2_000
 _MAX_REMEMBERED = 2_000_000
 _BATCH_CASES, _TIMED_BATCH_CASES = 1_500, 50
@@ -32,16 +33,16 @@ _BATCH_CHARS = 30_000_000
 class Novelty(IntEnum):
     """What a case has that no case before it had, most promising first."""
 
-    BRANCH = 0
-    """A branch of the template, or a pair of traits. Thorough cases count as such."""
+    FEATURE = 0
+    """A branch of the template, a pair of traits, or the roles and calls of a short case. Or it is thorough."""
     SHAPE = 1
-    """Its roles, the traits of each message, or its way through the template."""
+    """Its fields, the traits of each message, or its way through the template."""
     VALUE = 2
 
 
 class Candidate(NamedTuple):
     trial: Trial
-    novelty: Novelty = Novelty.BRANCH
+    novelty: Novelty = Novelty.FEATURE
     can_breed: bool = False
     is_repeat: bool = False
     """It may come up again, so it is not counted."""
@@ -62,7 +63,7 @@ class Explorer:
         self._deepened = 0
         self._reached: dict[str, set[int]] = {name: set() for name in model.templates}
         """Unlike a template's `covered`, it counts invalid input."""
-        self._trait_pairs: set[Hashable] = set()
+        self._features: set[Hashable] = set()
         self._shapes: dict[Hashable, Trial] = {}
 
     def batches(
@@ -146,7 +147,7 @@ class Explorer:
         can_breed = trial.is_supported and GUESSED not in trial.traits
         novelty = self._novelty(trial, path)
         if not template.reached <= template.covered:
-            novelty = Novelty.BRANCH
+            novelty = Novelty.FEATURE
             template.covered |= template.reached
             self.corpus.append(case)
             self._firsts += [case] * can_breed
@@ -162,12 +163,13 @@ class Explorer:
             trial.like = like
             return Novelty.VALUE
         self._shapes[shape] = trial
-        known = len(self._trait_pairs)
-        if trial.traits not in self._trait_pairs:
-            self._trait_pairs.update(combinations(("", *sorted(trial.traits)), 2))
-        is_new = len(self._trait_pairs) > known
-        self._trait_pairs.add(trial.traits)
-        return Novelty.BRANCH if is_new or trial.thorough else Novelty.SHAPE
+        messages, known = trial.case.messages, len(self._features)
+        self._features.update(combinations(("", *sorted(trial.traits)), 2))
+        if len(messages) <= _SHORT:
+            self._features.add(
+                tuple((it["role"], len({call["function"]["name"] for call in calls_of(it)})) for it in messages)
+            )
+        return Novelty.FEATURE if len(self._features) > known or trial.thorough else Novelty.SHAPE
 
     def _offer_if_new(self, case: Case) -> list[Candidate]:
         """Only renders the case, unless that reaches a new branch. An invalid one can lead on to other guesses."""
@@ -187,7 +189,7 @@ class Explorer:
         if not kept or kept[0] is not case:
             self.corpus.append(case)
             self._firsts += [case for it in offered if it.can_breed]
-        return [it._replace(novelty=Novelty.BRANCH) for it in offered]
+        return [it._replace(novelty=Novelty.FEATURE) for it in offered]
 
     def _deepen(self) -> Iterator[Candidate]:
         """Follows up each case that reached a new branch, and in turn those of its follow-ups that do."""
@@ -195,7 +197,7 @@ class Explorer:
             case = self._firsts[self._deepened]
             self._deepened += 1
             for harder in saturated(case, self.model.dialect):
-                yield from (it._replace(novelty=Novelty.BRANCH) for it in self.offer(harder, is_bulky=True))
+                yield from (it._replace(novelty=Novelty.FEATURE) for it in self.offer(harder, is_bulky=True))
             for wider in widened(case, self.model.dialect):
                 yield from self._offer_if_new(wider)
 

@@ -52,8 +52,9 @@ class SharedSearch(Search):
         """Each process goes on with the later batches by itself, and gets the same ones."""
         shared, claimed = list(islice(batches, 2)), []
         queue, inlet = os.pipe()
-        slowest_first = sorted(range(len(self.cells)), key=lambda number: not self.cells[number].property.is_costly)
-        os.write(inlet, bytes(slowest_first))
+        # Those that may be slow go first, so that neither process is left with a long one at the end.
+        is_quick = [not (cell.property.is_costly or cell.property.prepare) for cell in self.cells]
+        os.write(inlet, bytes(sorted(range(len(self.cells)), key=is_quick.__getitem__)))
         os.close(inlet)
         with open(queue, "rb", buffering=0) as numbers:
             self._take_partner()
