@@ -47,7 +47,7 @@ def inline(tmp_path, monkeypatch, capsys, request):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("titofuzz.engine.run.Pool", InlinePool)
     monkeypatch.setattr("titofuzz.cli.replay.Pool", InlinePool)
-    monkeypatch.setattr("titofuzz.engine.run.draw_sketches", _draw)
+    monkeypatch.setattr("titofuzz.engine.draws.draw_sketches", _draw)
     monkeypatch.setattr("titofuzz.engine.pinning.LEAST_EXAMPLES", 1)
     monkeypatch.setattr("titofuzz.engine.job.freeze_clock", lambda: None)
     request.addfinalizer(partial(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM)))
