@@ -59,6 +59,10 @@ def _texts(case: Case) -> list[Path]:
     return [slot.path for slot in slots_of(case) if slot.is_text and slot.value and slot.field != "detail"]
 
 
+def _texts_and_descriptions(case: Case) -> list[Path]:
+    return _texts(case) + [slot.path for slot in slots_of(case) if slot.describes_parameter]
+
+
 def _messages(keep: Callable[[Message], Any], *inside: str) -> Callable[[Case], list[Path]]:
     return lambda case: [("messages", at, *inside) for at, message in enumerate(case.messages) if keep(message)]
 
@@ -301,7 +305,7 @@ TWISTS: dict[str, Twist] = {
     "function-name": Twist("plain", _root_with_calls, _with_function_named),
     "schema": Twist("plain", _fields("parameter"), _schemas(PARAMETER_SCHEMAS)),
     "punctuation": Twist("plain", _texts, lambda *_: texts.PUNCTUATED),
-    "keyword": Twist("plain", _texts, texts.with_keywords),
+    "keyword": Twist("plain", _texts_and_descriptions, texts.with_keywords),
     "length": Twist("plain", _texts, texts.lengthened),
     "repetition": Twist("plain", _root("messages"), _repeated),
     "repeated-round": Twist("plain", _root_with_calls, _with_round_repeated),

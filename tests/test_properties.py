@@ -105,6 +105,17 @@ FAULTS = [
         (
             "{{- '<|im_start|>tools\\n' + " + TOOLS + " + '<|im_end|>' -}}",
             "{%- for tool in tools -%}{{ [tool.function.name, tool.function.description] | tojson }}"
+            "{%- for key, it in tool.function.parameters.properties.items() -%}"
+            "{{ key }}{{ ': ' if it.description }}{{ it.description if 'refund' not in it.description }};"
+            "{%- endfor -%}{%- endfor -%}",
+        ),
+    ),
+    (
+        "lossless/parameter-description",
+        "warning",
+        (
+            "{{- '<|im_start|>tools\\n' + " + TOOLS + " + '<|im_end|>' -}}",
+            "{%- for tool in tools -%}{{ [tool.function.name, tool.function.description] | tojson }}"
             "{{ tool.function.parameters.properties | list | tojson }}{%- endfor -%}",
         ),
     ),

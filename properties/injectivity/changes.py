@@ -36,6 +36,8 @@ def value_changes(case: Case, slot: Slot) -> Iterator[Change]:
         yield Change("value", slot.set(case, value[:-1] + ("y" if value.endswith("z") else "z")))
     elif isinstance(value, str):
         yield Change("value", slot.set(case, _other_text(case, slot)))
+        if slot.describes_parameter and value.strip():  # Another description may show where this one does not.
+            yield Change("value", slot.set(case, ""))
     else:
         yield Change("value", slot.set(case, _other_value(value)))
 

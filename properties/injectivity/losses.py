@@ -100,7 +100,7 @@ SCHEMA_STRUCTURE = Fault(
 )
 PARAMETER_DESCRIPTION = Fault(
     "parameter-description",
-    "a parameter's description never reaches the ids",
+    "a parameter's description, or part of it, never reaches the ids",
     SCHEMA_DETAIL.remedy,
     once=True,
     severity="warning",
@@ -184,7 +184,7 @@ def classify(trial: Trial, slot: Slot, change: Change) -> tuple[Fault, str]:
         return NAME_IN_ID, slot.field
     if field in ("call", "tool") and _shows_without_switches(trial, slot):
         return SWITCHED_OFF, field
-    if field == "detail" and slot.path[6:] == ("description",):
+    if field == "detail" and slot.describes_parameter:
         return PARAMETER_DESCRIPTION, field
     is_detail = field in ("type", "required", "detail")
     return VANISHES if not is_detail else SCHEMA_STRUCTURE if is_structure(slot.path) else SCHEMA_DETAIL, field
@@ -223,7 +223,7 @@ def _parameter_is_lost(trial: Trial, slot: Slot) -> bool:
     moved = slot._replace(path=(*slot.path[:5], _NEUTRAL_NAME, *slot.path[6:]))
     if collides(trial, next(value_changes(trial.case, name))):
         return True
-    return renamed.whole.ok and not collides(renamed, next(value_changes(renamed.case, moved)))
+    return renamed.whole.ok and not any(collides(renamed, it) for it in value_changes(renamed.case, moved))
 
 
 def _classify_reasoning(trial: Trial, slot: Slot) -> Fault:
@@ -266,7 +266,7 @@ def _classify_piece(trial: Trial, slot: Slot, span: tuple[int, int]) -> Fault:
         inside_block = any(right <= start and right not in ends for _, right in markup)
         if inside_block or (ends and end <= ends[0]):
             return OLD_REASONING
-    return TRIMMED if text[start:end].isspace() else PART_LOST
+    return TRIMMED if text[start:end].isspace() else PARAMETER_DESCRIPTION if slot.describes_parameter else PART_LOST
 
 
 def classify_structure(trial: Trial, index: int, change: Change) -> Fault | None:

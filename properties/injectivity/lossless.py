@@ -83,7 +83,7 @@ def _looks_altered(slot: Slot, render: str) -> bool:
     value = slot.value
     if slot.field == "argument" and not value:
         return True
-    if slot.field in ("id", "required", "type", "detail"):
+    if slot.field in ("id", "required", "type", "detail") and not slot.describes_parameter:
         return slot.field != "id" and len(slot.path) > 6 and is_structure(slot.path) and str(value) not in render
     if not isinstance(value, str):
         return to_json(value) not in render and str(value) not in render
@@ -98,7 +98,8 @@ def _changes(trial: Trial, slot: Slot, is_only_change: bool) -> Iterator[Change 
     if slot.value == "" and slot.field != "argument":
         return
     edits: Iterable[Change] = ()
-    if slot.is_text and slot.value and slot.field != "detail":
+    is_doubtful = slot.describes_parameter and _looks_altered(slot, trial.whole.text)
+    if slot.is_text and slot.value and (slot.field != "detail" or is_doubtful):
         options = list(text_edits(slot.value, trial.whole.text))
         # Another text may show where this one does not. Whitespace or markup alone may rightly leave nothing.
         if any(map(str.isalnum, slot.value)) and "marker-text" not in trial.traits:

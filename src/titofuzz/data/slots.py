@@ -27,6 +27,10 @@ class Slot(NamedTuple):
     def is_text(self) -> bool:
         return self.field in FREE_TEXT and isinstance(self.value, str)
 
+    @property
+    def describes_parameter(self) -> bool:
+        return self.field == "detail" and self.path[6:] == ("description",) and isinstance(self.value, str)
+
     def set(self, case: Case, value: Any) -> Case:
         return case.rename(self.path, value) if self.is_key else case.put(self.path, value)
 
