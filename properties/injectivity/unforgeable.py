@@ -92,14 +92,13 @@ class Attempt(NamedTuple):
     family="injectivity",
     inapplicable=lacks_text,
     faults=[PLAIN_REPLY, CONTROL_TURN, PLAIN_TURN, CALL, ARGUMENT, NAME, SYSTEM_FOLDED],
-    is_costly=True,
 )
 def unforgeable(trial: Trial) -> Outcomes:
     """No content, argument, key or name makes the ids of a differently structured conversation."""
     model, attempts = trial.model, list(_attempts(trial))
     # These shapes have few short cases, so none of their attempts is left to chance.
-    is_rare = not trial.traits.isdisjoint(("role-order", "late-system", "parallel-calls"))
-    for attempt in attempts if is_rare and len(trial.case.messages) <= 4 else trial.some(attempts):
+    is_rare = not trial.traits.isdisjoint(("role-order", "late-system", "parallel-calls", "outer-whitespace"))
+    for attempt in attempts if is_rare and len(trial.case.messages) <= 5 else trial.some(attempts):
         honest = trial.render(attempt.end)
         if not honest.ok:
             continue

@@ -28,6 +28,8 @@ from titofuzz.properties.preconditions import Blocked, not_a_chat
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
+from titofuzz.strategies.ladder import conversation
+from titofuzz.strategies.sketch import fit
 from titofuzz.strategies.traits import GUESSED, message_traits, text_traits, tier_of
 from titofuzz.subjects.parsers import Parser, Reading, Reply, derived_parser_of, parser_of, plain_calls
 
@@ -163,9 +165,17 @@ def _round_trip(trip: "_Trip", parser: Parser | None) -> Outcomes:
     elif parser:
         yield from _judge(trip, parser)
     elif trip.is_right(trip.derived):
-        yield HELD
+        yield from [HELD] * _reads_a_plain_call(trip.model)
     elif trip.is_ordinary and not trip.is_lost_before(trip.derived):
         _note_unread(trip)
+
+
+@per_model
+def _reads_a_plain_call(model: Model) -> bool:
+    """A derived parser that reads calls only under some switch is no evidence that calls come back."""
+    cases = (conversation("uc", tools=tools, reasoning=thinks) for tools in (False, True) for thinks in (False, True))
+    trips = (_Trip(turn) for case in cases for turn in Trial(model, fit(case, model.dialect)).turns)
+    return any(trip.is_right(trip.derived) for trip in trips if trip.turn.shape == "call")
 
 
 class _Trip:

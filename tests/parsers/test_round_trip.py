@@ -11,6 +11,7 @@ import titofuzz
 from titofuzz.data.parser_choice import check_parser
 from titofuzz.models.sources import local_path
 from titofuzz.models.zoo import read_zoo
+from titofuzz.subjects.parsers import DerivedParser, Reading
 
 NAME = "call-roundtrip"
 
@@ -126,6 +127,17 @@ def test_a_limit_of_the_derived_parser_is_told_and_is_no_finding(round_trip, wri
         assert "does not read back a string that spells a number" in result.reason
     result = round_trip(source, parser=lambda tokenizer, ids, prefix, tools: {})
     assert kinds(result) == {"call-missed": "error", "call-unreadable": "warning"}
+
+
+def test_a_derived_parser_that_misses_the_plainest_call_proves_nothing(round_trip, written_as, monkeypatch):
+    read = DerivedParser.read
+
+    def only_parallel_calls(parser, reply):
+        reading = read(parser, reply)
+        return reading if len(reading.calls) > 1 else Reading([])
+
+    monkeypatch.setattr(DerivedParser, "read", only_parallel_calls)
+    assert round_trip(written_as("object")).status == "unchecked"
 
 
 def test_the_cell_says_when_there_is_no_parser(round_trip, written_as):
