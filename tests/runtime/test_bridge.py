@@ -7,6 +7,7 @@ import pytest
 
 import titofuzz
 from titofuzz.data.messages import as_parts, make_call, make_result, say
+from titofuzz.format.clues import clues_in
 
 CALL = make_call("add", {"a": 2, "b": 2})
 ASKED = [say("user", "What is 2+2."), say("assistant", "", tool_calls=[CALL])]
@@ -172,6 +173,13 @@ def test_a_template_that_counts_or_compares_messages_gets_all_of_them(model_of, 
         whole = tokenizer.apply_chat_template([*messages, result], tokenize=False)
         assert text_after(tokenizer, messages, "<|im_end|>", [result]) == whole[whole.rindex("<|im_start|>") :]
         messages.append(result)
+
+
+def test_a_count_that_only_guards_the_input_needs_no_history():
+    loop = "{% set ns = namespace(n=0) %}{% for m in messages %}{% if ns.n % 2 %}BODY{% endif %}"
+    loop += "{% set ns.n = ns.n + 1 %}{% endfor %}"
+    assert clues_in(loop.replace("BODY", "{{ raise_exception('roles') }}")).carried == []
+    assert clues_in(loop.replace("BODY", "odd")).carried == ["n"]
 
 
 def test_it_follows_changes_to_the_tokenizer(model_of):

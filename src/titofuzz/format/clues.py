@@ -128,7 +128,8 @@ def mine(tree: nodes.Template) -> Clues:
     clues.compared = {name: values for name, values in compared.items() if values}
     clues.variables = list(_free_names(tree, set()))
     for loop in tree.find_all(nodes.For):
-        (clues.carried_over_parts if subject_of(loop.iter) == "content" else clues.carried).extend(_carried(loop))
+        carried = (name for name in _carried(loop) if _may_show(tree, name))
+        (clues.carried_over_parts if subject_of(loop.iter) == "content" else clues.carried).extend(carried)
     clues.message_keys = list(_message_keys(tree))
     uses = (it.iter if isinstance(it, nodes.For) else it for it in tree.find_all((nodes.Output, nodes.For)))
     clues.used_variables = [it.name for use in uses for it in walk(use) if isinstance(it, nodes.Name)]
@@ -155,6 +156,18 @@ def _carried(loop: nodes.For) -> Iterator[str]:
         is_position = any(key_read(it) in ("index", "index0") for it in sides)
         if test.ops[0].op in ("eq", "ne") and not is_position and not any(isinstance(it, nodes.Const) for it in sides):
             yield from kept.intersection(map(key_read, sides))
+
+
+def _may_show(node: nodes.Node, name: str) -> bool:
+    """Whether an attribute of a namespace is read for more than to count on, or to refuse a conversation."""
+    match node:
+        case nodes.Assign(target=nodes.NSRef(attr=target)) if target == name:
+            return False
+        case nodes.If(body=[nodes.Output(nodes=[nodes.Call(node=nodes.Name(name="raise_exception"))])]):
+            return any(_may_show(it, name) for it in (*node.elif_, *node.else_))
+        case nodes.Getattr(node=nodes.Name(name="loop")):
+            return False
+    return key_read(node) == name or any(_may_show(it, name) for it in node.iter_child_nodes())
 
 
 def _mine_comparison(node: nodes.Compare, clues: Clues, compared: dict[str, list[Any]]) -> None:
