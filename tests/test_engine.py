@@ -207,6 +207,14 @@ def test_coverage_leaves_out_what_only_invalid_input_reaches(template_file):
     assert (line_with(template, "is number"), "true") in [(it.line, it.outcome) for it in model.coverage().missed]
 
 
+def test_coverage_leaves_out_the_refusal_of_a_guess(template_file):
+    guard = "\n{%- if message.badge == 'gold' -%}{{ raise_exception('no badges') }}{%- endif -%}"
+    template = template_file("builtin:chatml", (REPLY, REPLY + guard))
+    model = titofuzz.load_model(template)
+    Search(model, select_properties(["renders"]), Settings(examples=100)).run([])
+    assert [(it.line, it.outcome) for it in model.coverage().missed] == [(line_with(template, "badge"), "true")]
+
+
 def recording_search(stored=(), **options):
     seen = []
 

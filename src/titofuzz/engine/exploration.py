@@ -1,6 +1,7 @@
 """Chooses the cases for one model, guided by the branches of its template. No property has a say in that."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import IntEnum
 from itertools import combinations, islice
@@ -11,6 +12,7 @@ from titofuzz.data.case import Case
 from titofuzz.data.messages import calls_of, is_valid
 from titofuzz.data.spec import Settings
 from titofuzz.models.model import Model
+from titofuzz.models.template import Template
 from titofuzz.properties import Trial
 from titofuzz.strategies.deepening import saturated, widened
 from titofuzz.strategies.guesses import Guesser
@@ -61,8 +63,9 @@ class Explorer:
         self._firsts: list[Case] = []
         """The parents that reached a branch first."""
         self._deepened = 0
-        self._reached: dict[str, set[int]] = {name: set() for name in model.templates}
-        """Unlike a template's `covered`, it counts invalid input."""
+        self._by_offered: dict[Template, set[int]] = defaultdict(set)
+        self._by_others: dict[Template, set[int]] = defaultdict(set)
+        """The branches that cases reached which were only rendered, mostly because they are invalid."""
         self._features: set[Hashable] = set()
         self._shapes: dict[Hashable, Trial] = {}
 
@@ -146,9 +149,11 @@ class Explorer:
         trial.turns  # noqa: B018
         can_breed = trial.is_supported and GUESSED not in trial.traits
         novelty = self._novelty(trial, path)
-        if not template.reached <= template.covered:
-            novelty = Novelty.FEATURE
+        if _counts_as_covering(trial):
             template.covered |= template.reached
+        if not template.reached <= self._by_offered[template]:
+            novelty = Novelty.FEATURE
+            self._by_offered[template] |= template.reached
             self.corpus.append(case)
             self._firsts += [case] * can_breed
         if can_breed and not is_bulky:
@@ -177,15 +182,17 @@ class Explorer:
         template = self.model.renderer.template_for(case)
         template.reached.clear()
         self.model.renderer.render_afresh(case, True)
-        if template.reached <= template.covered:
+        known = self._by_offered[template]
+        if template.reached <= known:
             return []
-        reached, by_invalid = set(template.reached), self._reached[template.name or "default"]
+        reached = set(template.reached)
         offered, kept = self.offer(case), self.corpus[-1:]
         if offered:
-            template.covered |= reached
-        elif reached - template.covered <= by_invalid:
+            known |= reached
+            template.covered |= reached if _counts_as_covering(offered[0].trial) else set()
+        elif reached - known <= self._by_others[template]:
             return []
-        by_invalid |= reached
+        self._by_others[template] |= reached
         if not kept or kept[0] is not case:
             self.corpus.append(case)
             self._firsts += [case for it in offered if it.can_breed]
@@ -204,7 +211,7 @@ class Explorer:
     def _guess(self, budget: int) -> Iterator[Candidate]:
         guesser, templates = Guesser(self.model), self.model.templates.values()
         pending = sorted(self.corpus, key=lambda case: -len(case.key()))
-        while pending and budget > 0 and any(len(it.covered) < len(it.branches) for it in templates):
+        while pending and budget > 0 and any(len(self._by_offered[it]) < len(it.branches) for it in templates):
             for guess in guesser.around(pending.pop()):
                 budget, kept = budget - 1, len(self.corpus)
                 yield from self._offer_if_new(guess)
@@ -217,6 +224,11 @@ class Explorer:
             case, mate = (random.choice(random.choice((self._parents, self._firsts)) or self._parents) for _ in "ab")
             yield from self.offer(mutate(case, mate, self.model.dialect, random))
             yield from self._deepen()
+
+
+def _counts_as_covering(trial: Trial) -> bool:
+    """A guess that the template rejects was no valid input."""
+    return trial.whole.ok or GUESSED not in trial.traits
 
 
 def keep_some(parents: list[Case], case: Case, random: Random) -> None:
