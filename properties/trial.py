@@ -187,6 +187,11 @@ class Turn(Span):
     def shape(self) -> str:
         return "call" if calls_of(self.message) else "reply"
 
+    @property
+    def has_results(self) -> bool:
+        """Whether tool results follow, and nothing else."""
+        return bool(self.following) and all(message["role"] == "tool" for message in self.following)
+
     def spells_a_stop(self) -> bool:
         """Generation would have stopped inside such a reply, so no model writes it."""
         simple = len(self.message) == 2

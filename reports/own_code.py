@@ -49,3 +49,8 @@ def replay_options(spec: ModelSpec, property: str, check: Callable[..., Any]) ->
             functions += filter(callable, [getattr(spec, key)])
     folders = (Path(it) for it in import_paths(functions)) if options else ()
     return options + [f"--import-from={portable_path(it)}" for it in folders if it != Path.cwd()]
+
+
+def has_subject(spec: ModelSpec) -> bool:
+    """Whether somebody else's code is under test."""
+    return any(getattr(spec, key) for key in SUBJECTS)

@@ -127,10 +127,10 @@ def unbalanced(trial: Trial) -> Outcomes:
         is_usual = bool(ending) and prompts[0].endswith(ending)
         opened = len(prompts[0]) - len(ending) if is_usual else shared_length(prompts[0], trial.render(turn.index).text)
         # Taking the generation prompt off spares a render. Only if that leaves a lone tag is it made.
-        answered = prompts[1].removesuffix(ending) if _has_results(turn) else ""
+        answered = prompts[1].removesuffix(ending) if turn.has_results else ""
         if not trial.thorough and answered != prompts[1] and not _lone_tag(turn, opened, answered):
             continue
-        if lone := _lone_tag(turn, opened, trial.render(turn.end).text if _has_results(turn) else ""):
+        if lone := _lone_tag(turn, opened, trial.render(turn.end).text if turn.has_results else ""):
             role, start, opening, closing = lone
             end, field = (turn.end, "content") if role == "tool" else (turn.index + 1, turn.shape)
             script, rendered = (
@@ -139,10 +139,6 @@ def unbalanced(trial: Trial) -> Outcomes:
             )
             yield Violation(UNBALANCED, role, field, script, [side("render", rendered)], len(rendered.ids) - 1)
             return
-
-
-def _has_results(turn: Turn) -> bool:
-    return bool(turn.following) and all(message["role"] == "tool" for message in turn.following)
 
 
 def _lone_tag(turn: Turn, opened: int, answered: str) -> tuple[str, int, str, str] | None:

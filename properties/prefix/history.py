@@ -90,8 +90,7 @@ _AFTER_USER = _SHARED | {Rewrite.REASONING: OLD_REASONING, Rewrite.THINK_BLOCK: 
 )
 def tool_prefix(trial: Trial) -> Outcomes:
     """Appending a turn's tool results, all at once, keeps the ids before them, in every round."""
-    turns = [it for it in trial.turns if it.following and all(answer["role"] == "tool" for answer in it.following)]
-    yield from _kept(trial, turns, _AFTER_RESULT)
+    yield from _kept(trial, [it for it in trial.turns if it.has_results], _AFTER_RESULT)
 
 
 @register_property(

@@ -6,7 +6,7 @@ A call that it misses is held against the template only on evidence that needs n
 
 import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,7 @@ from titofuzz.format.response_template.typed_calls import Call, calls_in, declar
 from titofuzz.models.model import Model
 from titofuzz.properties.preconditions import Blocked, not_a_chat
 from titofuzz.properties.registry import register_property
+from titofuzz.properties.round_trip.memory import unless_held
 from titofuzz.properties.trial import Trial, Turn
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 from titofuzz.strategies.ladder import conversation
@@ -67,7 +68,6 @@ MALFORMED = Fault(
 
 _MARKUP = "marker-text"
 _LONGEST_EXAMPLE = 200
-_MAX_REMEMBERED = 5_000
 
 
 def _lacks_calls(model: Model) -> str | None:
@@ -136,15 +136,11 @@ def call_roundtrip(trial: Trial) -> Outcomes:
     parser = parser_of(trial.model)
     read_back = _read_back(trial.model) if parser is None or parser.is_response_template else set()
     for turn in trial.some([turn for turn in trial.turns if turn.shape == "call"]):
-        key = _all_that_is_parsed(turn)
-        outcomes = [HELD] if key in read_back else list(_round_trip(_Trip(turn), parser))
-        if key and outcomes == [HELD] and len(read_back) < _MAX_REMEMBERED:
-            read_back.add(key)
-        yield from outcomes
+        yield from unless_held(read_back, _all_that_is_parsed(turn), _round_trip(turn, parser))
 
 
 @per_model
-def _read_back(_: Model) -> set[tuple[str, str]]:
+def _read_back(_: Model) -> set[Hashable]:
     """Replies that a response template has parsed rightly. It keeps no state, so it would again."""
     return set()
 
@@ -157,7 +153,8 @@ def _all_that_is_parsed(turn: Turn) -> tuple[str, str] | None:
     return repr(turn.message), turn.closed.text[len(turn.prompt.text) - len(header) :]
 
 
-def _round_trip(trip: "_Trip", parser: Parser | None) -> Outcomes:
+def _round_trip(turn: Turn, parser: Parser | None) -> Outcomes:
+    trip = _Trip(turn)
     if not trip.is_fair:
         return
     if trip.derived and (violation := _unescaped(trip) or _malformed(trip)):

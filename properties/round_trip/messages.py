@@ -14,6 +14,7 @@ from titofuzz.models.model import Model
 from titofuzz.properties.preconditions import Blocked, not_a_chat
 from titofuzz.properties.registry import register_property
 from titofuzz.properties.round_trip.alterations import ALTERATIONS, CHANGED, alteration
+from titofuzz.properties.round_trip.memory import unless_held
 from titofuzz.properties.trial import Trial
 from titofuzz.properties.violation import HELD, Fault, Outcomes, Violation, side
 
@@ -43,7 +44,6 @@ STRAY = Fault(
 _OTHER_TEXT = mark("text")
 
 
-_MAX_REMEMBERED = 5_000
 _NUMBER = re.compile(r"\d+")
 SHORT = 5
 """Messages enough to have a first, an old and a latest turn."""
@@ -119,12 +119,9 @@ def _no_texts(model: Model) -> str | None:
 )
 def message_roundtrip(trial: Trial) -> Outcomes:
     """Roles and texts can be recovered from the ids alone, by delimiters learned from marked renders."""
-    sent, recovered = _dialogue(trial), _recovered(trial.model)
-    key = (trial.framing, *sent)
-    outcomes = [HELD] if key in recovered else list(_texts_come_back(trial, sent))
-    if outcomes == [HELD] and len(recovered) < _MAX_REMEMBERED and not trial.scope.is_own_data:
-        recovered.add(key)
-    yield from outcomes
+    sent = _dialogue(trial)
+    key = None if trial.scope.is_own_data else (trial.framing, *sent)
+    yield from unless_held(_recovered(trial.model), key, _texts_come_back(trial, sent))
 
 
 @per_model

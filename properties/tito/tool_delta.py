@@ -68,8 +68,7 @@ def tool_delta(trial: Trial) -> Outcomes:
 
     Both are cut at the token that ends the call.
     """
-    rounds = [it for it in trial.turns if it.following and all(answer["role"] == "tool" for answer in it.following)]
-    for turn in trial.some(rounds):
+    for turn in trial.some([it for it in trial.turns if it.has_results]):
         cut, span = true_bridge(turn), {"start": turn.index + 1, "end": turn.end}
         has_moved = cut is NoCut.MOVED or (isinstance(cut, Cut) and cut.has_moved_text)
         if has_moved and turn.next_prompt.ids[: len(turn.closed.ids)] != turn.closed.ids:

@@ -18,7 +18,7 @@ from titofuzz.errors import LimitError, TitofuzzError, first_line
 from titofuzz.models.model import Model
 from titofuzz.properties import Property, Trial
 from titofuzz.properties.preconditions import Blocked
-from titofuzz.reports.own_code import SUBJECTS
+from titofuzz.reports.own_code import has_subject
 from titofuzz.strategies.mutation import mutate
 
 _TRIES_PER_EXAMPLE = 8
@@ -47,7 +47,7 @@ class Cell:
         self._offered = 0
         self._quota = settings.examples
         # Nothing is known of somebody else's code, so it gets every case.
-        self._is_rationed = property.is_costly and not any(getattr(model.spec, key) for key in SUBJECTS)
+        self._is_rationed = property.is_costly and not has_subject(model.spec)
         try:
             if property.prepare:
                 with _pulsing(pulse):
@@ -107,7 +107,7 @@ class Cell:
     def check(self, trial: Trial, is_repeat: bool = False) -> bool:
         """Whether the property asserted anything on this case. One that it may have had before is not counted."""
         property, asserted = self.property, False
-        if self.inapplicable or self.failure or not (property.any_feature or trial.is_supported):
+        if not self.is_open or not (property.any_feature or trial.is_supported):
             return False
         if property.is_exhaustive and not trial.thorough:  # Its own cases are, and so are stored counterexamples.
             return False

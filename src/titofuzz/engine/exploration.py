@@ -58,7 +58,6 @@ class Explorer:
         self._random = Random(settings.seed)
         self._seen: dict[int, bool] = {}
         """By the hash of a case, whether it was thorough."""
-        self._count = 0
         self._parents: list[Case] = []
         self._firsts: list[Case] = []
         """The parents that reached a branch first."""
@@ -124,7 +123,7 @@ class Explorer:
         yield from self._deepen()
         yield from self._guess(examples * _GUESSES_PER_EXAMPLE)
         # A case that all cells share costs less than one that a cell has to make for itself.
-        for _ in range(max(examples // 3, examples * 3 // 2 - self._count)):
+        for _ in range(max(examples // 3, examples * 3 // 2 - len(self._seen))):
             yield from self._mutant()
 
     def _cases_until(self, deadline: float) -> Iterator[Candidate]:
@@ -140,7 +139,6 @@ class Explorer:
         if len(self._seen) < _MAX_REMEMBERED:
             self._seen[key] = thorough
         self.pulse()
-        self._count += 1
         trial = Trial(self.model, case, thorough=thorough)
         template = self.model.renderer.template_for(case)
         template.reached.clear()

@@ -47,7 +47,7 @@ class Search:
     ) -> list[Result]:
         """`stored` are known counterexamples, `carried` an earlier corpus. `settings.time` is this model's share."""
         deadline = self.settings.time and self._started + self.settings.time
-        batches = self.explorer.batches(sketches, stored, carried, deadline)
+        batches = map(self._on_batch, self.explorer.batches(sketches, stored, carried, deadline))
         cells = self._start(batches)
         for batch in batches:
             self._work(cells, batch)
@@ -66,6 +66,10 @@ class Search:
 
     def results(self) -> list[Result]:
         return with_echoes_marked([cell.result(1) for cell in self.cells], self.model)
+
+    def _on_batch(self, batch: list[Candidate]) -> list[Candidate]:
+        """Every batch of a run passes here once, before any cell has it."""
+        return batch
 
     def _start(self, batches: Iterator[list[Candidate]]) -> list[Cell]:
         """The cells that this process is to finish. It may give them some of the batches already."""

@@ -19,15 +19,14 @@ from titofuzz.engine.exploration import Candidate
 from titofuzz.engine.forks import Fork, ForkLostError
 from titofuzz.engine.search import Search
 from titofuzz.properties import Property
-from titofuzz.reports.own_code import SUBJECTS
+from titofuzz.reports.own_code import has_subject
 from titofuzz.strategies.sketch import Sketch
 
 
 def can_share(spec: ModelSpec, properties: Sequence[Property]) -> bool:
     """A user's code may hold threads or connections, which do not survive a fork."""
     is_all_ours = all(it.check.__module__.startswith("titofuzz.") for it in properties)
-    has_subject = any(getattr(spec, key) for key in SUBJECTS)
-    return sys.platform == "linux" and len(properties) > 1 and is_all_ours and not has_subject
+    return sys.platform == "linux" and len(properties) > 1 and is_all_ours and not has_subject(spec)
 
 
 class SharedSearch(Search):

@@ -10,7 +10,6 @@ from titofuzz.data.case import Case
 from titofuzz.data.finding import Finding, at_least
 from titofuzz.data.messages import is_valid
 from titofuzz.data.spec import Settings
-from titofuzz.engine.cell import Cell
 from titofuzz.engine.exploration import Candidate
 from titofuzz.engine.job import record_of
 from titofuzz.engine.search import Search
@@ -48,13 +47,7 @@ class Searched(Search):
         self.record = replace(record, verdicts=verdicts_of(record, self.found))
         self.findings = [(it.property, found) for it in self.found for found in it.findings]
 
-    def _start(self, batches: Iterator[list[Candidate]]) -> list[Cell]:
-        return super()._start(map(self._kept, batches))
-
-    def _work(self, cells: Iterable[Cell], batch: Sequence[Candidate]) -> None:
-        super()._work(cells, self._kept(batch))
-
-    def _kept[Batch: Sequence[Candidate]](self, batch: Batch) -> Batch:
+    def _on_batch(self, batch: list[Candidate]) -> list[Candidate]:
         self.cases |= {it.trial.case.key(): it.trial.case for it in batch}
         return batch
 
