@@ -136,8 +136,9 @@ def unconverted_arguments(trial: Trial) -> Outcomes:
 
 def html_entities(trial: Trial) -> Outcomes:
     found = _ENTITY.search(trial.whole.text)
-    if not found or any(found[0] in literal for literal in trial.model.clues.literals):
+    if not found:
         yield HELD
+    if not found or any(found[0] in literal for literal in trial.model.clues.literals):
         return
     entity, character = found[0], html.unescape(found[0])
     holders = [slot for slot in trial.slots if isinstance(slot.value, str) and set(slot.value) & {character, "&"}]
